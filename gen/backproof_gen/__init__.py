@@ -1,0 +1,25 @@
+"""Write cases and record their goldens. Only recording needs TensorFlow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from backproof_gen.authoring import case, node, optimizer, step
+    from backproof_gen.drawing import Draw
+
+__all__ = ["Draw", "case", "node", "optimizer", "step"]
+
+# Loaded on first use: `backproof --help` imports this package to list its commands.
+_HOMES = {
+    "Draw": "drawing",
+    "case": "authoring",
+    "node": "authoring",
+    "optimizer": "authoring",
+    "step": "authoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'backproof_gen' has no attribute {name!r}")
+    return getattr(import_module(f"backproof_gen.{_HOMES[name]}"), name)

@@ -1,0 +1,55 @@
+"""Seeded data that is the same on every machine and with every NumPy version."""
+
+import hashlib
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import numpy as np
+
+from backproof.arrays import Array, Shape
+
+
+def seed_of(*words: object) -> int:
+    return int.from_bytes(hashlib.sha256(" ".join(map(str, words)).encode()).digest()[:8], "big")
+
+
+def uniform(seed: int, shape: Shape) -> Array:
+    """Values in [0, 1). NumPy keeps a bit generator's stream stable, but not a distribution's."""
+    bits = np.random.PCG64(seed).random_raw(math.prod(shape))
+    return np.reshape((bits >> np.uint64(11)) * 2.0**-53, shape)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Asks for random values whose magnitudes are uniform between `low` and `high`.
+
+    `shape` may be left out wherever the op's declaration implies it. The kinds are `signed`,
+    `positive`, `integer` (from `low` up to but not including `high`), `mask` (0 or 1) and
+    `one_hot` (over the last axis). `bits` keeps so many leading bits of each value; with 8, a
+    value that float16 can hold as a normal number is exact in both 16-bit types.
+    """
+
+    shape: Shape | None = None
+    _: KW_ONLY
+    high: float = 1.0
+    low: float = 0.0
+    kind: Literal["signed", "positive", "integer", "mask", "one_hot"] = "signed"
+    bits: int = 24
+
+
+def draw(wish: Draw, shape: Shape, seed: int) -> Array:
+    size, sign = uniform(seed, (2, *shape))
+    if wish.kind == "mask":
+        # Ranking, unlike a threshold, drops a third of the entries however few there are.
+        ranks = size.ravel().argsort().reshape(shape)
+        return np.asarray(ranks >= max(1, size.size // 3), np.float32)
+    if wish.kind == "one_hot":
+        return np.asarray(size == size.max(axis=-1, keepdims=True), np.float32)
+    values = wish.low + size * (wish.high - wish.low)
+    if wish.kind == "integer":
+        return np.asarray(np.floor(values), np.int64)
+    if wish.kind == "signed":
+        values = np.where(sign < 0.5, -values, values)
+    fraction, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(np.rint(fraction * 2**wish.bits), exponent - wish.bits), np.float32)

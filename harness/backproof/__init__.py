@@ -1,0 +1,59 @@
+"""Check a neural-network training backend against recorded goldens.
+
+The names in `__all__` are the public API. They load on first use, so that the command line
+and the pytest plugin start without NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from backproof.arrays import SparseRows
+    from backproof.backends.base import Backend
+    from backproof.backends.graph import Layer, OpBackend, Updater
+    from backproof.backends.registry import load_backend
+    from backproof.errors import BackproofError, Unsupported
+    from backproof.model.case import Case, Step
+    from backproof.model.spec import Node, Optimizer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Backend",
+    "BackproofError",
+    "Case",
+    "Layer",
+    "Node",
+    "OpBackend",
+    "Optimizer",
+    "SparseRows",
+    "Step",
+    "Unsupported",
+    "Updater",
+    "load_backend",
+]
+
+_HOMES = {
+    "Backend": "backends.base",
+    "BackproofError": "errors",
+    "Case": "model.case",
+    "Layer": "backends.graph",
+    "Node": "model.spec",
+    "OpBackend": "backends.graph",
+    "Optimizer": "model.spec",
+    "SparseRows": "arrays",
+    "Step": "model.case",
+    "Unsupported": "errors",
+    "Updater": "backends.graph",
+    "load_backend": "backends.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'backproof' has no attribute {name!r}")
+    return getattr(import_module(f"backproof.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,13 @@
+"""The exceptions that cross module boundaries."""
+
+
+class BackproofError(Exception):
+    """Bad input or a missing dependency. The CLI prints the message and exits with 2."""
+
+
+class InvalidCase(BackproofError):
+    """A case contradicts the declaration of one of its ops, or itself."""
+
+
+class Unsupported(Exception):
+    """Raised by a backend for a case that it cannot run. The message says why."""

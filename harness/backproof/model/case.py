@@ -1,0 +1,118 @@
+"""A case with its arrays, as a backend receives it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from backproof.arrays import Array, Gradient, SparseRows, Tensors, is_integer
+from backproof.dtypes import HALF, numpy_dtype
+from backproof.model.names import role_of, select, weight_of, with_role
+from backproof.model.spec import Spec, StepSpec
+
+
+class Step(StepSpec, frozen=True, kw_only=True, eq=False):
+    tensors: Tensors = {}
+    """`<node>/input/*`, `<node>/upstream/*` and `label`; in an optimizer case `<node>/grad/*`,
+    and `<node>/rows/*` for a gradient that is sparse."""
+
+    def inputs(self, node: str) -> Tensors:
+        return select(self.tensors, node, "input")
+
+    def upstream(self, node: str) -> Tensors:
+        """The gradients given for a node's outputs. An absent one is zero."""
+        return select(self.tensors, node, "upstream")
+
+    @property
+    def differentiates(self) -> bool:
+        """Whether the step has a backward pass."""
+        seeds = ("upstream", "label")
+        return self.mode == "train" and any(role_of(name) in seeds for name in self.tensors)
+
+    @property
+    def updates(self) -> bool:
+        return self.learning_rate is not None
+
+
+class Case(Spec, frozen=True, kw_only=True, eq=False):
+    steps: tuple[Step, ...] = ()
+    initial: Tensors = {}
+    """`<node>/weight/*`, and where the case gives them `<node>/master/*` and `<node>/slot/*`."""
+
+    @property
+    def weights(self) -> Tensors:
+        """The initial weights, under their full names."""
+        return {k: v for k, v in self.initial.items() if role_of(k) == "weight"}
+
+    def optimizer_state(self) -> dict[str, Tensors]:
+        """For each weight, its initial `weight` and any given `master` and slots."""
+        state: dict[str, Tensors] = {name: {} for name in self.weights}
+        for name, value in self.initial.items():
+            state[weight_of(name)][name.partition(".")[2] or role_of(name)] = value
+        return state
+
+    def gradients(self, step: Step) -> dict[str, Gradient]:
+        """The gradients that a step of an optimizer case gives, under their weights' names."""
+        given: dict[str, Gradient] = {}
+        for name, weight in self.weights.items():
+            values = step.tensors[with_role(name, "grad")]
+            rows = step.tensors.get(with_role(name, "rows"))
+            given[name] = values if rows is None else SparseRows(rows, values, weight.shape)
+        return given
+
+    def dtype_of(self, tensor: str, dtype: str) -> str:
+        """The dtype in which a floating-point tensor is held during a run in `dtype`."""
+        if dtype in HALF and (role := role_of(tensor)) in ("weight", "grad", "master", "slot"):
+            weight = weight_of(tensor)
+            behind_master = (
+                role in ("master", "slot") and with_role(weight, "master") in self.initial
+            )
+            if behind_master or weight in self.float32:
+                return "float32"
+        return dtype
+
+
+def spec_of(case: Case) -> Spec:
+    steps = tuple(
+        StepSpec(**{field: getattr(step, field) for field in StepSpec.__struct_fields__})
+        for step in case.steps
+    )
+    fields = {field: getattr(case, field) for field in Spec.__struct_fields__}
+    return Spec(**{**fields, "steps": steps})
+
+
+def map_arrays(case: Case, change: Callable[[str, Array], Array]) -> Case:
+    """Return the case with each array replaced by `change(name, array)`."""
+
+    def changed(tensors: Tensors) -> Tensors:
+        return {name: change(name, value) for name, value in tensors.items()}
+
+    steps = tuple(replace(step, tensors=changed(step.tensors)) for step in case.steps)
+    return replace(case, initial=changed(case.initial), steps=steps)
+
+
+def prepare(case: Case, dtype: str) -> Case:
+    """Copy a case for one run: arrays in the run's dtype and with the strides it asks for."""
+
+    def convert(name: str, value: Array) -> Array:
+        target = value.dtype if is_integer(value) else numpy_dtype(case.dtype_of(name, dtype))
+        layout = case.strides.get(name)
+        if layout != "offset":
+            return value.astype(target, order="F" if layout == "transposed" else "C")
+        # The neighbours hold other values, so that reading them by mistake shows.
+        wide = np.concatenate([value[..., ::-1] + 1, value, value - 1], axis=-1).astype(target)
+        return wide[..., value.shape[-1] : 2 * value.shape[-1]]
+
+    if dtype not in HALF:  # Only a 16-bit weight has a master copy.
+        case = replace(
+            case, initial={k: v for k, v in case.initial.items() if role_of(k) != "master"}
+        )
+    return map_arrays(case, convert)
+
+
+def assemble(spec: Spec, initial: Tensors, tensors: Sequence[Tensors]) -> Case:
+    """Join a spec and its arrays: the initial ones, and those of each step."""
+    steps = tuple(
+        Step(**asdict(step), tensors=given) for step, given in zip(spec.steps, tensors, strict=True)
+    )
+    return Case(**{**asdict(spec), "steps": steps}, initial=initial)

@@ -1,0 +1,72 @@
+"""The part of a case that is stored as JSON: everything but its arrays."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from backproof.errors import Unsupported
+
+
+class Plain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Immutable data that refuses fields it does not know."""
+
+
+def _require(subject: str, options: Mapping[str, Any], allowed: Mapping[str, Any]) -> None:
+    for name, values in allowed.items():
+        if options[name] not in (values if isinstance(values, set | frozenset) else [values]):
+            raise Unsupported(f"{subject} with {name}={options[name]!r}")
+
+
+class Node(Plain, frozen=True):
+    """One op of the graph. `options` holds every option of the op, defaults included."""
+
+    name: str
+    op: str
+    options: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    """Inputs that come from earlier nodes, as in `{"x": "lstm/output/y"}`."""
+
+    def require(self, **allowed: Any) -> None:
+        """Raise `Unsupported` unless each option has the given value, or one from a given set."""
+        _require(self.op, self.options, allowed)
+
+
+class Optimizer(Plain, frozen=True):
+    """An update rule. `options` holds every option of the rule, defaults included."""
+
+    kind: str
+    options: dict[str, Any] = {}
+
+    def require(self, **allowed: Any) -> None:
+        """Raise `Unsupported` unless each option has the given value, or one from a given set."""
+        _require(self.kind, self.options, allowed)
+
+
+class StepSpec(Plain, frozen=True, kw_only=True):
+    mode: Literal["train", "infer"] = "train"
+    learning_rate: float | None = None
+    carry: bool = False
+    """Recurrent nodes start from the previous step's final states, which count as constants."""
+    checked: bool = True
+    """The golden stores this step. Long cases store only some."""
+
+
+class Spec(Plain, frozen=True, kw_only=True):
+    id: str
+    about: str = ""
+    nodes: tuple[Node, ...] = ()
+    loss: str | None = None
+    """Applied to the last node's `y` and the step's `label`."""
+    optimizer: Optimizer | None = None
+    steps: tuple[StepSpec, ...] = ()
+    float32: tuple[str, ...] = ()
+    """Weights that stay float32 in a 16-bit run, with their gradients and slots."""
+    exact: tuple[str, ...] = ()
+    """Tensors that must equal the golden, rounded to their dtype, bit for bit."""
+    strides: dict[str, Literal["transposed", "offset"]] = {}
+    """Given tensors that are handed over column-major, or as a slice of a larger array."""
+    mesh: dict[str, int] = {}
+    """The axes of the process mesh and their sizes. Ranks count through it in row-major order."""
+    placements: dict[str, tuple[str | None, ...]] = {}
+    """For a sharded input or weight, the mesh axis that splits each of its axes, or null."""

@@ -1,0 +1,96 @@
+"""How an op is declared. Validation, data drawing, `show` and the reference derive from this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeVar
+
+import msgspec
+
+from backproof.arrays import Array, Shape
+from backproof.errors import InvalidCase
+from backproof.suggestions import did_you_mean
+
+
+def doc(text: str, **limits: Any) -> msgspec.Meta:
+    """Describe an option, with limits such as `gt=0`."""
+    return msgspec.Meta(description=text, **limits)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input of an op. Only a `real` input has a gradient; a `mask` holds 0 and 1."""
+
+    layout: str
+    kind: Literal["real", "index", "mask"] = "real"
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The tensors of one node. An input that the options rule out is absent."""
+
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+    weights: dict[str, Shape] = field(default_factory=dict)
+
+
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """The fields are options, and the docstring gives the equations.
+
+    `__post_init__` raises `ValueError` for a combination of options that means nothing.
+    """
+
+
+class Op(Options, frozen=True):
+    inputs: ClassVar[dict[str, Port]]
+    outputs: ClassVar[dict[str, str]]
+    """The layout of each output."""
+    weights: ClassVar[dict[str, str]] = {}
+    """The layout of each weight."""
+    carries: ClassVar[dict[str, str]] = {}
+    """For each input that can be carried over, the previous step's output that fills it."""
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        """Derive all shapes from those of the given inputs, or raise `ValueError`."""
+        raise NotImplementedError
+
+    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
+        """Raise `ValueError` if an `index` input is out of range."""
+
+    def frozen_rows(self) -> dict[str, int]:
+        """Rows of weights whose gradient is zero by definition, whatever the derivative is."""
+        return {}
+
+
+def axes(given: Mapping[str, Shape], name: str, *ranks: int) -> Shape:
+    """Return the shape of an input that must be there, with one of these ranks if any is named."""
+    if name not in given:
+        raise ValueError(f"the input {name} is missing")
+    shape = given[name]
+    if len(shape) not in ranks if ranks else not shape:
+        wanted = " or ".join(map(str, ranks)) or "1 or more"
+        raise ValueError(f"{name} has shape {list(shape)}, but needs {wanted} axes")
+    return shape
+
+
+def check_range(name: str, values: Array, low: int, high: int) -> None:
+    if values.min() < low or values.max() > high:
+        raise ValueError(f"{name} must lie between {low} and {high}")
+
+
+O = TypeVar("O", bound=Options)  # noqa: E741
+
+
+def declared(table: Mapping[str, type[O]], kind: str, options: Mapping[str, Any]) -> O:
+    """Look up an op or optimizer and validate its options."""
+    if kind not in table:
+        hint = did_you_mean(kind, table) or f" Known: {', '.join(table)}."
+        raise InvalidCase(f"{kind!r} is not declared.{hint}")
+    fields = table[kind].__struct_fields__
+    for name in options:
+        if name not in fields:
+            raise InvalidCase(f"{kind} has no option {name!r}.{did_you_mean(name, fields)}")
+    try:
+        return msgspec.convert(options, table[kind])
+    except msgspec.ValidationError as error:
+        raise InvalidCase(f"bad options for {kind}: {error}") from None

@@ -1,0 +1,30 @@
+"""The fully connected layer."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
+
+from backproof.arrays import Shape
+from backproof.ops.activations import Activation
+from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+
+
+class Dense(Op, frozen=True, kw_only=True):
+    """A fully connected layer over the last axis.
+
+    y = activation(x @ kernel + bias)
+    """
+
+    units: Annotated[int, doc("Size of the output's last axis.", gt=0)]
+    bias: Annotated[bool, doc("Whether there is a bias.")] = True
+    activation: Annotated[Activation, doc("Applied last.")] = "linear"
+
+    inputs: ClassVar = {"x": Port("[..., features]")}
+    weights: ClassVar = {"kernel": "[features, units]", "bias": "[units]"}
+    outputs: ClassVar = {"y": "[..., units]"}
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        x = axes(given, "x")
+        weights: dict[str, Shape] = {"kernel": (x[-1], self.units)}
+        if self.bias:
+            weights["bias"] = (self.units,)
+        return Shapes({"x": x}, {"y": (*x[:-1], self.units)}, weights)
