@@ -1,0 +1,1 @@
+"""The case scripts. The recorder calls `cases()` in every module here that has one."""

@@ -1,0 +1,254 @@
+"""The case scripts cover what they claim to. Everything is read from the built cases."""
+
+import math
+import pkgutil
+import re
+from collections import Counter
+from importlib import import_module
+from itertools import combinations, product
+from typing import get_args, get_type_hints
+
+import numpy as np
+import pytest
+
+import backproof_gen.cases
+from backproof.dtypes import HALF, numpy_dtype
+from backproof.model.names import role_of
+from backproof.model.plan import plan
+from backproof.ops import LOSSES, OPTIMIZERS
+
+CELLS = ("rnn", "lstm", "gru")
+
+
+@pytest.fixture(scope="module")
+def suite():
+    modules = pkgutil.iter_modules(backproof_gen.cases.__path__, "backproof_gen.cases.")
+    scripts = [import_module(module.name) for module in modules]
+    return [case for script in scripts if hasattr(script, "cases") for case in script.cases()]
+
+
+def family(suite, *names):
+    return [case for case in suite if case.id.partition("/")[0] in names]
+
+
+def test_each_family_has_enough_cases(suite):
+    assert len(family(suite, *CELLS)) >= 180
+    assert len(family(suite, "optimizer")) >= 100
+    assert len(family(suite, "model")) >= 30
+
+
+def test_ids_are_unique_and_readable(suite):
+    assert [id for id, count in Counter(case.id for case in suite).items() if count > 1] == []
+    for case in suite:
+        assert re.fullmatch(r"[a-z_]+/[a-z0-9]+(-[a-z0-9]+)*", case.id)
+        assert case.about and "\n" not in case.about, case.id
+
+
+def test_goldens_fit_their_share_of_the_wheel(suite):
+    size = 0
+    for case in family(suite, *CELLS, "optimizer", "model"):
+        plans = [
+            tensors for step, tensors in zip(case.steps, plan(case), strict=True) if step.checked
+        ]
+        given = [case.initial, *(step.tensors for step in case.steps)]
+        size += 8 * sum(math.prod(one.shape) for tensors in plans for one in tensors.values())
+        size += sum(value.nbytes for tensors in given for value in tensors.values())
+        size += 300 * (len(set().union(*plans)) + len(set().union(*given)))
+    assert size < 10_000_000
+
+
+def common_values(op):
+    """The cuDNN subset."""
+    return {
+        "layers": [1, 2],
+        "direction": ["forward", "bidirectional"],
+        "lengths": [False, True],
+        "time_major": [False, True],
+        "state": ["none", "all"],
+        "biases": [0, 1, 2],
+        "upstream": ["all", "y", "states"],
+        "dropout": [False, True],
+        "activation": ["tanh", "relu"] if op == "rnn" else ["tanh"],
+        "gate_activation": ["sigmoid"],
+        "reset_after": [True],
+        "return_sequences": [True],
+        "padded_output": ["zeros"],
+        "output_order": ["input"],
+        "recurrent_dropout": [False],
+    }
+
+
+def rare_values(op):
+    return {
+        "layers": [3],
+        "direction": ["reverse"],
+        "activation": ["sigmoid", "softsign", "linear"] if op == "rnn" else ["relu", "softsign"],
+        "gate_activation": [] if op == "rnn" else ["hard_sigmoid", "hard_sigmoid_fifth"],
+        "reset_after": [False] if op == "gru" else [],
+        "return_sequences": [False],
+        "padded_output": ["repeat"],
+        "output_order": ["processing"],
+        "recurrent_dropout": [True],
+    }
+
+
+def meaningful(chosen):
+    """Whether these values can be completed to a case in which each of them has an effect."""
+    needs = []
+    if chosen.get("dropout"):
+        needs += [("layers", {2, 3})]
+    if chosen.get("padded_output") == "repeat":
+        needs += [("direction", {"forward", "reverse"}), ("return_sequences", {True})]
+        needs += [("lengths", {True})]
+    if chosen.get("output_order") == "processing":
+        needs += [("direction", {"reverse"}), ("return_sequences", {True})]
+    return all(chosen[name] in allowed for name, allowed in needs if name in chosen)
+
+
+def tuples(values, size):
+    return {
+        frozenset(zip(names, choice, strict=True))
+        for names in combinations(values, size)
+        for choice in product(*(values[name] for name in names))
+        if meaningful(dict(zip(names, choice, strict=True)))
+    }
+
+
+def settings(suite, op):
+    """The value of every factor, for each case of the family that starts by training."""
+    states, finals = ({"h0", "c0"}, {"h_n", "c_n"}) if op == "lstm" else ({"h0"}, {"h_n"})
+    given = {frozenset(): "none", frozenset(states): "all"}
+    seeded = {frozenset({"y", *finals}): "all", frozenset({"y"}): "y", frozenset(finals): "states"}
+    rows = []
+    for case in family(suite, op):
+        first, options = case.steps[0], case.nodes[0].options
+        if first.differentiates:
+            found = {"gate_activation": "sigmoid", "reset_after": True, **options}
+            found |= {name: options[name] > 0 for name in ("dropout", "recurrent_dropout")}
+            found["lengths"] = "lengths" in first.inputs(op)
+            found["state"] = given.get(frozenset(states & first.inputs(op).keys()))
+            found["upstream"] = seeded.get(frozenset(first.upstream(op)))
+            rows.append(frozenset((name, found[name]) for name in common_values(op)))
+    return rows
+
+
+def rare_items(op):
+    return {(name, value) for name, values in rare_values(op).items() for value in values}
+
+
+def uncovered(wanted, rows):
+    return [dict(items) for items in wanted if not any(items <= row for row in rows)]
+
+
+@pytest.mark.parametrize("op", CELLS)
+def test_cudnn_cases_cover_every_cudnn_triple(suite, op):
+    rows = [row for row in settings(suite, op) if not row & rare_items(op)]
+    triples = tuples({k: v for k, v in common_values(op).items() if len(v) > 1}, 3)
+    assert len(triples) > 500
+    assert uncovered(triples, rows) == []
+
+    dropout = ("dropout", True)
+    maskless = [row for row in rows if dropout not in row]
+    assert uncovered([items for items in triples if dropout not in items], maskless) == []
+
+
+@pytest.mark.parametrize("op", CELLS)
+def test_every_pair_with_a_rare_value_is_covered(suite, op):
+    values = {k: v + rare_values(op).get(k, []) for k, v in common_values(op).items()}
+    assert uncovered(tuples(values, 2), settings(suite, op)) == []
+
+
+@pytest.mark.parametrize("op", CELLS)
+def test_each_rare_value_occurs_alone(suite, op):
+    beyond_one_layer = {("layers", 2), ("dropout", True)}
+    found = [row & rare_items(op) for row in settings(suite, op) if not row & beyond_one_layer]
+    for item in rare_items(op):
+        implied = {("direction", "reverse")} if item == ("output_order", "processing") else set()
+        assert {item, *implied} in found
+
+
+@pytest.mark.parametrize("op", CELLS)
+def test_every_subset_of_outputs_and_states_occurs(suite, op):
+    steps = [step for case in family(suite, op) for step in case.steps]
+    states = {"h0", "c0"} if op == "lstm" else {"h0"}
+    assert len({frozenset(step.upstream(op)) for step in steps}) == 2 ** (len(states) + 1)
+    assert len({frozenset(states & step.inputs(op).keys()) for step in steps}) == 2 ** len(states)
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_each_option_of_a_rule_takes_each_side(suite, kind):
+    rules = [case.optimizer for case in family(suite, "optimizer")]
+    for name, hint in get_type_hints(OPTIMIZERS[kind]).items():
+        shared = all(name in rule.__struct_fields__ for rule in OPTIMIZERS.values())
+        seen = {rule.options[name] for rule in rules if shared or rule.kind == kind}
+        assert seen >= set(get_args(hint)) and len(seen) > 1, name
+
+
+def test_each_rule_is_resumed_from_all_its_slots(suite):
+    resumed = set()
+    for case in family(suite, "optimizer"):
+        slots = {name for name in plan(case)[0] if role_of(name) == "slot"}
+        if case.optimizer.options["initial_step"] and slots and slots <= case.initial.keys():
+            resumed.add(case.optimizer.kind)
+    assert resumed == set(OPTIMIZERS)
+
+
+def test_gradients_that_feed_a_master_are_exact_in_16_bits(suite):
+    mastered = [case for case in suite if any(role_of(name) == "master" for name in case.initial)]
+    assert mastered
+    for case, dtype in product(mastered, HALF):
+        for step in case.steps:
+            for gradient in step.tensors.values():
+                assert (gradient.astype(numpy_dtype(dtype)) == gradient).all(), case.id
+
+
+def test_multi_tensor_momentum_contract(suite):
+    seen = set()
+    for case in suite:
+        if not case.id.startswith("optimizer/multi-momentum-"):
+            continue
+        options, state = case.optimizer.options, case.optimizer_state().values()
+        assert case.optimizer.kind == "sgd"
+        assert (options["momentum"], options["rate_placement"]) == (
+            float(np.float32(0.9)),
+            "outside",
+        )
+        assert [parts["weight"].shape for parts in state] == [(3, 4), (2, 7), (5, 6), (7, 8)]
+        assert all(parts["velocity"].all() for parts in state)
+        masters = all("master" in parts for parts in state)
+        seen.add((options["nesterov"], options["l2"], options["rescale"], masters))
+    both = (False, True)
+    assert seen == set(product(both, (0, 2), (1, float(np.float32(0.01))), both))
+
+
+@pytest.mark.parametrize("op", ["rnn", "lstm"])
+@pytest.mark.parametrize(
+    ("name", "x", "sequences", "steps"),
+    [
+        ("single", (1, 1, 1), [False], 1),
+        ("sequence", (1, 2, 1), [True], 1),
+        ("batch", (2, 2, 1), [True], 1),
+        ("batch-twice", (2, 2, 1), [True], 2),
+        ("stacked", (1, 2, 1), [True, False], 1),
+        ("stacked-batch-twice", (2, 2, 1), [True, False], 2),
+    ],
+)
+def test_classic_models(suite, op, name, x, sequences, steps):
+    (case,) = (case for case in suite if case.id == f"model/{op}-classic-{name}")
+    *layers, head = case.nodes
+    assert [(n.op, n.options["units"], n.options["return_sequences"]) for n in layers] == [
+        (op, 2, returned) for returned in sequences
+    ]
+    assert (head.op, head.options["units"], case.loss) == ("dense", 1, "mse")
+    assert (case.optimizer.kind, case.optimizer.options["momentum"]) == ("sgd", 0)
+    assert [step.learning_rate for step in case.steps] == [float(np.float32(0.1))] * steps
+    assert case.steps[0].inputs(layers[0].name)["x"].shape == x
+    np.testing.assert_equal(case.steps[-1].tensors, case.steps[0].tensors)
+
+
+def test_models_use_every_cell_loss_and_rule(suite):
+    models = family(suite, "model")
+    pairs = {(node.op, case.loss) for case in models for node in case.nodes}
+    assert pairs >= set(product(CELLS, LOSSES))
+    assert {case.optimizer.kind for case in models} == set(OPTIMIZERS)
+    assert max(len(case.steps) for case in models) == 10
