@@ -1,0 +1,130 @@
+"""Walk a case's steps with one gradient tape over the whole graph."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from backproof.arrays import Gradient, Shape, SparseRows, Tensors
+from backproof.backends.base import Backend
+from backproof.backends.graph import entry
+from backproof.errors import Unsupported
+from backproof.model.case import Case, Step
+from backproof.model.names import qualify, role_of, select, with_role
+from backproof.ops import OPS
+from backproof.ops.declaration import declared
+from backproof_gen.keras_backend import dense, recurrent
+from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops, tf
+from backproof_gen.keras_backend.losses import LOSSES
+from backproof_gen.keras_backend.updater import KerasUpdater
+
+# Each takes the op's options, the shapes of its weights and the dtype.
+LAYERS: dict[str, Callable[[Any, Mapping[str, Shape], str], Forward]] = {
+    "rnn": recurrent.rnn,
+    "lstm": recurrent.lstm,
+    "gru": recurrent.gru,
+    "dense": dense.dense,
+}
+
+
+class KerasBackend(Backend):
+    """Keras's layers, losses and optimizers, differentiated by TensorFlow.
+
+    Every Keras object is given its dtype, so `floatx` and the global policy stay as they are.
+    """
+
+    version = f"Keras {keras.__version__}, TensorFlow {tf.__version__}"
+
+    def run(self, case: Case, dtype: str) -> Iterator[Tensors]:
+        if case.mesh:
+            raise Unsupported("no sharding")
+        with tf.device("CPU"):
+            replay = _Replay(case, dtype)
+        for step in case.steps:
+            # The device scope must not stay open across a yield.
+            with tf.device("CPU"):
+                tensors = {
+                    name: np.asarray(tf.convert_to_tensor(value).numpy())
+                    for name, value in replay.step(step).items()
+                }
+            yield tensors
+
+
+class _Replay:
+    """What lives through the steps of one case."""
+
+    def __init__(self, case: Case, dtype: str) -> None:
+        self.case = case
+        self.weights = {name: _tensor(value) for name, value in case.weights.items()}
+        shapes = {name: value.shape for name, value in case.weights.items()}
+        self.layers = {
+            node.name: entry(LAYERS, node.op, "op")(
+                declared(OPS, node.op, node.options), select(shapes, node.name, "weight"), dtype
+            )
+            for node in case.nodes
+        }
+        self.loss = entry(LOSSES, case.loss, "loss")(dtype=dtype) if case.loss else None
+        self.updater = case.optimizer and KerasUpdater(case.optimizer, case.optimizer_state())
+        self.previous: Named = {}
+
+    def step(self, step: Step) -> Named:
+        if self.case.nodes:
+            tensors = self._passes(step)
+            gradients = {name: tensors.get(with_role(name, "grad")) for name in self.weights}
+        else:
+            tensors = {}
+            gradients = {name: _tensor(g) for name, g in self.case.gradients(step).items()}
+        if self.updater and step.learning_rate is not None:
+            tensors |= self.updater.step(gradients, step.learning_rate)
+            self.weights = {name: tensors[name] for name in self.weights}
+        self.previous = tensors
+        return tensors
+
+    def _passes(self, step: Step) -> Named:
+        given = {name: _tensor(value) for name, value in step.tensors.items()}
+        # What to differentiate by, under the name of its gradient.
+        sources = {with_role(name, "grad"): value for name, value in self.weights.items()}
+        tensors: Named = {}
+        with tf.GradientTape() as tape:
+            if step.differentiates:
+                tape.watch(list(sources.values()))
+            for node in self.case.nodes:
+                op = OPS[node.op]
+                inputs = select(given, node.name, "input")
+                # A copy for each reader, so that its dx leaves out the paths through others.
+                inputs |= {port: tf.identity(tensors[name]) for port, name in node.sources.items()}
+                if step.differentiates:
+                    real = {k: v for k, v in inputs.items() if op.inputs[k].kind == "real"}
+                    tape.watch(list(real.values()))
+                    sources |= qualify(real, node.name, "dx")
+                if step.carry:
+                    for port, output in op.carries.items():
+                        inputs[port] = self.previous[f"{node.name}/output/{output}"]
+                weights = select(self.weights, node.name, "weight")
+                outputs = self.layers[node.name](inputs, weights, step.mode == "train")
+                tensors |= qualify(outputs, node.name, "output")
+
+            # The gradient of sum(output * upstream) with respect to the output is the upstream.
+            terms = [
+                ops.sum(tensors[with_role(name, "output")] * value)
+                for name, value in given.items()
+                if role_of(name) == "upstream"
+            ]
+            if self.loss and "label" in given:
+                # Keras tags a sigmoid's output with its input, and a cross-entropy would use
+                # that in place of y. A copy has no tag.
+                y = tf.identity(tensors[f"{self.case.nodes[-1].name}/output/y"])
+                tensors["loss"] = self.loss(given["label"], y)
+                terms.append(tensors["loss"])
+        if step.differentiates:
+            tensors |= tape.gradient(terms, sources, unconnected_gradients="zero")
+        return tensors
+
+
+def _tensor(value: Gradient) -> Tensor:
+    if isinstance(value, SparseRows):
+        rows = tf.constant(value.rows)
+        return tf.IndexedSlices(
+            tf.constant(value.values), rows, tf.constant(value.shape, rows.dtype)
+        )
+    return tf.constant(value)

@@ -1,0 +1,28 @@
+"""The fully connected layer, from `keras.layers.Dense`."""
+
+from collections.abc import Mapping
+
+from backproof.arrays import Shape
+from backproof.ops.dense import Dense
+from backproof_gen.keras_backend.activations import activation
+from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
+
+
+def dense(op: Dense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
+    layer = keras.layers.Dense(
+        op.units,
+        activation=activation(op.activation),
+        use_bias=op.bias,
+        kernel_initializer="zeros",
+        dtype=dtype,
+    )
+    layer.build((None, shapes["kernel"][0]))
+
+    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+        x = inputs["x"]
+        values = [weights[variable.name] for variable in layer.trainable_variables]
+        # Keras needs a batch axis.
+        y = layer.stateless_call(values, [], x if x.ndim > 1 else ops.expand_dims(x, 0))[0]
+        return {"y": y if x.ndim > 1 else y[0]}
+
+    return forward

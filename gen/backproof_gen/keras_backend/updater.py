@@ -1,0 +1,110 @@
+"""Drive a Keras optimizer through a case: its state, its gradients and master weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from backproof.arrays import Tensors
+from backproof.backends.graph import entry
+from backproof.model.names import state_name
+from backproof.model.spec import Optimizer
+from backproof.ops import OPTIMIZERS
+from backproof.ops.declaration import declared
+from backproof.ops.optimizers import Rule
+from backproof_gen.keras_backend.composed import Composed, norm
+from backproof_gen.keras_backend.framework import Named, Tensor, keras, ops, tf
+from backproof_gen.keras_backend.optimizers import CHOICES
+
+
+class KerasUpdater:
+    """`state` is that of `Case.optimizer_state`. A master is the variable that Keras updates."""
+
+    def __init__(self, optimizer: Optimizer, state: Mapping[str, Tensors]) -> None:
+        self.rule = rule = declared(OPTIMIZERS, optimizer.kind, optimizer.options)
+        make, names = entry(CHOICES, optimizer.kind, "optimizer")(rule)
+        self.variables = {}
+        for number, (name, parts) in enumerate(state.items()):
+            value = parts.get("master", parts["weight"])
+            self.variables[name] = keras.Variable(value, dtype=value.dtype.name, name=f"w{number}")
+        self.rounded = {k: v["weight"].dtype.name for k, v in state.items() if "master" in v}
+
+        # Keras's clipping has no guard, would follow the L2 term, and takes a global norm
+        # only over one dtype.
+        mixed = len({variable.dtype for variable in self.variables.values()}) > 1
+        self.keras_clips = not (
+            rule.clip_guard or rule.l2 or (mixed and rule.clip_scope == "global")
+        )
+        # Given a number, Keras would hold the rate in `floatx`, whatever the weights' dtypes.
+        self.rate = rate = tf.Variable(0.0, dtype="float64")
+        self.optimizer = make(
+            learning_rate=lambda: rate,
+            weight_decay=rule.weight_decay or None,
+            **(_clip_arguments(rule) if self.keras_clips else {}),
+        )
+        self.optimizer.build(list(self.variables.values()))
+        self.optimizer.iterations.assign(rule.initial_step)
+
+        held = {variable.name: variable for variable in self.optimizer.variables}
+        self.slots = {}
+        for name, variable in self.variables.items():
+            for slot in rule.slots():
+                found = held[f"{variable.name}_{names.get(slot, slot)}"]
+                if slot in state[name]:
+                    found.assign(state[name][slot])
+                self.slots[state_name(name, slot)] = found
+
+    def step(self, gradients: Mapping[str, Tensor], learning_rate: float) -> Named:
+        """Update the weights, and return them with their masters and slots, by full name."""
+        self.rate.assign(learning_rate)
+        self.optimizer.apply(self._prepare(gradients))
+        state = {name: tf.identity(slot.value) for name, slot in self.slots.items()}
+        for name, variable in self.variables.items():
+            state[name] = value = tf.identity(variable.value)
+            if name in self.rounded:
+                state[state_name(name, "master")] = value
+                state[name] = ops.cast(value, self.rounded[name])
+        return state
+
+    def _prepare(self, gradients: Mapping[str, Tensor]) -> list[Tensor]:
+        """Do what comes before Keras's part of the update."""
+        rule = self.rule
+        prepared = []
+        for name, variable in self.variables.items():
+            g = ops.cast(gradients[name], variable.dtype)
+            if isinstance(g, tf.IndexedSlices):
+                g = self._sum_duplicates(g)
+            prepared.append(g if rule.rescale == 1 else ops.multiply(g, rule.rescale))
+        if not self.keras_clips:
+            prepared = _clip(rule, [tf.convert_to_tensor(g) for g in prepared])
+        if rule.l2:
+            pairs = zip(prepared, self.variables.values(), strict=True)
+            prepared = [g + rule.l2 * variable.value for g, variable in pairs]
+        return prepared
+
+    def _sum_duplicates(self, g: Tensor) -> Tensor:
+        if isinstance(self.optimizer, Composed):
+            return tf.convert_to_tensor(g)
+        # Keras squares and clips each listed row by itself, which is wrong if one is repeated.
+        rows, positions = tf.unique(g.indices)
+        values = tf.math.unsorted_segment_sum(g.values, positions, tf.size(rows))
+        return tf.IndexedSlices(values, rows, g.dense_shape)
+
+
+def _clip_arguments(rule: Rule) -> dict[str, Any]:
+    by_norm = "global_clipnorm" if rule.clip_scope == "global" else "clipnorm"
+    return {"clipvalue": rule.clip_value or None, by_norm: rule.clip_norm or None}
+
+
+def _clip(rule: Rule, gradients: list[Tensor]) -> list[Tensor]:
+    if rule.clip_value:
+        return [ops.clip(g, -rule.clip_value, rule.clip_value) for g in gradients]
+    if not rule.clip_norm:
+        return gradients
+    if rule.clip_scope == "global":
+        norms = [norm(*gradients)] * len(gradients)
+    else:
+        norms = [norm(g) for g in gradients]
+    guard = 1e-6 if rule.clip_guard else 0.0
+    return [
+        g * ops.cast(ops.minimum(rule.clip_norm / (size + guard), 1.0), g.dtype)
+        for g, size in zip(gradients, norms, strict=True)
+    ]
