@@ -9,5 +9,9 @@ class InvalidCase(BackproofError):
     """A case contradicts the declaration of one of its ops, or itself."""
 
 
+class NewerFormat(BackproofError):
+    """A file was written by a later release. It is not damaged, and must not be overwritten."""
+
+
 class Unsupported(Exception):
     """Raised by a backend for a case that it cannot run. The message says why."""

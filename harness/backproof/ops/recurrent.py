@@ -53,9 +53,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
     ] = 0.0
     padded_output: Annotated[
         Literal["zeros", "repeat"],
-        doc(
-            "`y` past a sample's length: zeros, or the sweep's latest output, at first zeros (Keras)."
-        ),
+        doc("`y` in the padding: zeros, or the sweep's latest output if it has one (Keras)."),
     ] = "zeros"
     output_order: Annotated[
         Literal["input", "processing"],

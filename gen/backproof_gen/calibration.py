@@ -1,0 +1,79 @@
+"""Measure each tensor's scale, and find the dtypes in which a case can be offered."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from backproof.arrays import Tensors
+from backproof.compare import targets
+from backproof.dtypes import EPS, HALF
+from backproof.errors import BackproofError
+from backproof.model.case import Case
+from backproof.model.golden import Golden
+from backproof.sharpness import role_sharpness
+from backproof_gen.noise import noisy_replay
+
+NOISY_RUNS = 16
+STABILITY_RUNS = 8
+
+
+class Refused(BackproofError):
+    """A golden cannot be trusted, so it is not written."""
+
+
+def calibrate(case: Case, expected: dict[int, Tensors]) -> Golden:
+    """Make a golden from the expected tensors of each checked step."""
+    golden = Golden(case, expected, measure_scales(case, expected), ("float32", "float64"))
+    if roles := [role for role, sharp in role_sharpness(golden, "float32").items() if sharp <= 1]:
+        raise Refused(
+            f"in float32 a backend could skip every {' and '.join(roles)} tensor and pass. "
+            "Use larger values, and stay clear of kinks and cancellation."
+        )
+    half = [d for d in HALF if strain(golden, d) < 1]
+    return replace(golden, dtypes=(*golden.dtypes, *half))
+
+
+def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[str, float]]:
+    """max(largest value, largest error of a noisy float32 run / eps), for each tensor."""
+    scales = {
+        step: {name: float(abs(value).max()) for name, value in tensors.items()}
+        for step, tensors in expected.items()
+    }
+    for run in range(NOISY_RUNS):
+        steps = _noisy_steps(case, "float32", run)
+        for step, tensors in expected.items():
+            for name, value in tensors.items():
+                # In float32 a weight is its own master copy.
+                actual = steps[step][name.replace("/master/", "/weight/")]
+                noise = float(abs(actual - value).max()) / EPS["float32"]
+                if not math.isfinite(noise):
+                    raise Refused(f"step {step}: {name} is not finite in float32")
+                scales[step][name] = max(scales[step][name], noise)
+    return scales
+
+
+def strain(golden: Golden, dtype: str) -> float:
+    """Below 1 if the case is both sharp and stable in a 16-bit dtype; the lower, the more so."""
+    sharpest = min(role_sharpness(golden, dtype).values())
+    return math.inf if sharpest < 0.5 else max(1 / sharpest, _instability(golden, dtype))
+
+
+def _instability(golden: Golden, dtype: str) -> float:
+    """The worst error over tolerance of noisy runs in a 16-bit dtype. Stops early above 2."""
+    wanted = [target for target in targets(golden, dtype) if target.absolute]
+    worst = 0.0
+    for run in range(STABILITY_RUNS):
+        steps = _noisy_steps(golden.case, dtype, run)
+        with np.errstate(all="ignore"):
+            worst = max([worst, *(t.worst(steps[t.step][t.name]) for t in wanted)])
+        if worst > 2:
+            break
+    return worst
+
+
+def _noisy_steps(case: Case, dtype: str, run: int) -> dict[int, Tensors]:
+    done = noisy_replay(case, dtype, run)
+    if done.status:
+        raise Refused(f"the NumPy backend cannot run it: {done.message}\n{done.output}")
+    return done.steps

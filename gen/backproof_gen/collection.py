@@ -1,0 +1,43 @@
+"""Gather the cases that scripts define."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from backproof.errors import BackproofError
+from backproof.model.case import Case
+from backproof.scripts import import_file, summarise
+from backproof_gen import cases as scripts
+
+
+def built_in_cases() -> dict[str, Case]:
+    names = (info.name for info in pkgutil.iter_modules(scripts.__path__, f"{scripts.__name__}."))
+    modules = map(importlib.import_module, names)
+    return by_id(case for m in modules if hasattr(m, "cases") for case in _cases_of(m, m.__name__))
+
+
+def cases_from_script(path: Path) -> dict[str, Case]:
+    try:
+        return by_id(_cases_of(import_file(path), str(path)))
+    except BackproofError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BackproofError(f"{path} failed: {summarise(error)}") from error
+
+
+def _cases_of(module: ModuleType, name: str) -> list[Case]:
+    cases = list(module.cases()) if callable(getattr(module, "cases", None)) else []
+    if not cases or not all(isinstance(case, Case) for case in cases):
+        raise BackproofError(f"{name} needs a function cases() that yields backproof_gen.case(...)")
+    return cases
+
+
+def by_id(cases: Iterable[Case]) -> dict[str, Case]:
+    # Ids that differ only in case would be one file on macOS and Windows.
+    found: dict[str, Case] = {}
+    for case in cases:
+        if found.setdefault(case.id.lower(), case) is not case:
+            raise BackproofError(f"two cases have the id {case.id}")
+    return {case.id: case for case in found.values()}

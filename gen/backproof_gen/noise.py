@@ -1,0 +1,66 @@
+"""The NumPy backend with the small errors that correct kernels make."""
+
+import numpy as np
+
+from backproof.arrays import Array, is_integer
+from backproof.backends.numpy import NumpyBackend
+from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.backends.replay import Replay, replay
+from backproof.dtypes import EPS, HALF
+from backproof.model.case import Case, map_arrays
+from backproof.model.names import role_of, with_role
+from backproof.ops import OPS
+from backproof_gen.drawing import seed_of
+
+
+class NoisyArithmetic(Arithmetic):
+    def __init__(self, dtype: str, random: np.random.Generator, lean: int) -> None:
+        super().__init__(dtype)
+        self.random, self.lean, self.eps = random, lean, EPS[dtype]
+
+    def sum(self, x: Array, axis: int = 0) -> Array:
+        """One term after another, which is less accurate than NumPy's pairwise sum."""
+        return self.round(np.take(np.cumsum(x, axis), -1, axis))
+
+    def sigmoid(self, z: Array) -> Array:
+        return self._off(super().sigmoid(z))
+
+    def tanh(self, z: Array) -> Array:
+        return self._off(super().tanh(z))
+
+    def power(self, base: float, exponent: int) -> float:
+        """Off by up to half an ulp more, which `1 - beta^t` magnifies."""
+        error = self.random.uniform(-0.25, 0.25) * EPS["float32"] if exponent > 1 else 0
+        return super().power(base, exponent) * (1 + error)
+
+    def sign(self, z: Array) -> Array:
+        """Runs lean either way, so an argument within an ulp of a kink lands on both sides."""
+        return super().sign(z + (z != 0) * abs(z).max() * self.eps * self.lean)
+
+    def _off(self, y: Array) -> Array:
+        error = (self.random.random(y.shape, np.float32) - 0.5) * self.eps
+        return self.round(y + error)
+
+
+def noisy_replay(case: Case, dtype: str, run: int) -> Replay:
+    """Replay with inputs and weights off by up to 1 ulp, and with noisy primitives."""
+    random = np.random.default_rng(seed_of(case.id, dtype, run))
+    masks = {
+        f"{node.name}/input/{name}"
+        for node in case.nodes
+        for name, port in OPS[node.op].inputs.items()
+        if port.kind == "mask"
+    }
+
+    def jitter(name: str, value: Array) -> Array:
+        # The gradients of a weight with a master copy are exact, or nothing could check the copy.
+        exact = role_of(name) == "grad" and with_role(name, "master") in case.initial
+        if is_integer(value) or name in masks or (exact and dtype in HALF):
+            return value
+        eps = EPS[case.dtype_of(name, dtype)]
+        return np.asarray(value * (1 + eps * random.uniform(-1, 1, value.shape)))
+
+    backend = NumpyBackend()
+    backend.arithmetic = lambda held_in: NoisyArithmetic(held_in, random, (-1) ** run)
+    with np.errstate(all="ignore"):
+        return replay(backend, map_arrays(case, jitter), dtype)

@@ -1,0 +1,92 @@
+"""Record one case with Keras in float64, and cross-check it."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+import backproof
+from backproof.arrays import Tensors, is_integer
+from backproof.backends.replay import replay
+from backproof.compare import judge
+from backproof.model.case import Case
+from backproof.model.golden import Golden
+from backproof.model.placement import placement_tensors
+from backproof.model.plan import StepPlan, plan
+from backproof.slope import Line, isolate
+from backproof_gen.calibration import Refused, calibrate
+
+# The central difference's own error is about STEP^2 from curvature and 1e-16 / STEP from rounding.
+STEP = 1e-7
+SLOPE_TOLERANCE = 1e-6
+ROUNDING = 1e-14
+
+
+class Recorder:
+    def __init__(self, source: backproof.Backend | None = None) -> None:
+        self._source = source or backproof.load_backend("keras")
+        self._numpy = backproof.load_backend("numpy")
+
+    def record(self, case: Case) -> Golden:
+        """Raises `Refused` unless a finite difference and the NumPy backend confirm the values."""
+        whole = msgspec.structs.replace(case, mesh={}, placements={})
+        steps = self._run(_with_predecessors(whole))
+        expected = {}
+        for number, (step, names) in enumerate(zip(case.steps, plan(case), strict=True)):
+            if step.checked:
+                expected[number] = _planned(steps[number] | placement_tensors(case, step), names)
+                if step.differentiates:
+                    self._confirm_gradients(isolate(whole, steps, number), steps[number], number)
+        golden = calibrate(case, expected)
+        second = judge(golden, replay(self._numpy, case, "float64"), "float64")
+        if second.status != "pass":
+            raise Refused(f"the NumPy backend disagrees with Keras: {second.message}")
+        provenance = {
+            "recorder": f"backproof {backproof.__version__}",
+            "source": self._source.version,
+            "dtype": "float64",
+            "numpy": np.__version__,
+            "seed": case.id,
+        }
+        return replace(golden, provenance=provenance)
+
+    def _run(self, case: Case) -> dict[int, Tensors]:
+        done = replay(self._source, case, "float64")
+        if done.status:
+            raise Refused(f"Keras cannot run it: {done.message}\n{done.output}".strip())
+        return done.steps
+
+    def _confirm_gradients(self, alone: Case, gradients: Tensors, number: int) -> None:
+        line = Line(alone, gradients)
+        measured = line.measured(lambda moved: self._run(moved)[0], STEP)
+        allowed = SLOPE_TOLERANCE * line.claimed.magnitude + ROUNDING * measured.magnitude
+        if not abs(measured.value - line.claimed.value) <= allowed:
+            raise Refused(
+                f"step {number}: Keras's gradients give the slope {line.claimed.value:.9g}, "
+                f"but a finite difference gives {measured.value:.9g}"
+            )
+
+
+def _with_predecessors(case: Case) -> Case:
+    """Also keep the steps whose weights and states a checked backward pass starts from."""
+    keep: set[int] = set()
+    updated = 0
+    for number, step in enumerate(case.steps):
+        if step.checked:
+            keep |= {number, number - 1, updated} if step.differentiates else {number}
+        updated = number if step.updates else updated
+    steps = (msgspec.structs.replace(s, checked=n in keep) for n, s in enumerate(case.steps))
+    return msgspec.structs.replace(case, steps=tuple(steps))
+
+
+def _planned(tensors: Tensors, names: StepPlan) -> Tensors:
+    planned = {}
+    for name, declared in names.items():
+        # In float64 a weight is its own master copy.
+        value = tensors.get(name.replace("/master/", "/weight/"))
+        if value is None or value.shape != declared.shape:
+            raise Refused(f"Keras gave no {name} of shape {list(declared.shape)}")
+        if not is_integer(value) and (value.dtype != np.float64 or not np.isfinite(value).all()):
+            raise Refused(f"Keras's {name} is not finite float64")
+        planned[name] = value
+    return planned

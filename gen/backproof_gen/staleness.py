@@ -1,0 +1,47 @@
+"""Whether a stored golden still is what the recorder gives.
+
+Last bits differ between processors and scales are estimates, so equal does not mean identical.
+"""
+
+import numpy as np
+
+from backproof.arrays import Tensors
+from backproof.compare import targets
+from backproof.dtypes import HALF, SMALLEST_NORMAL
+from backproof.model.case import spec_of
+from backproof.model.golden import Golden
+from backproof_gen.calibration import strain
+
+SCALE_FACTOR = 3.0
+STRAIN_FACTOR = 1.6
+
+
+def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
+    """Return `stale` or `differs` with the reason, or None if the stored golden can stay."""
+    if spec_of(stored.case) != spec_of(fresh.case):
+        return "stale", "its spec is not the script's"
+    given = [(stored.case.initial, fresh.case.initial)]
+    given += [
+        (a.tensors, b.tensors) for a, b in zip(stored.case.steps, fresh.case.steps, strict=True)
+    ]
+    if not all(_equal(*pair) for pair in given):
+        return "stale", "its inputs are not the script's"
+    if any(stored.expected[n].keys() != tensors.keys() for n, tensors in fresh.expected.items()):
+        return "stale", "it does not hold the tensors that the case declares"
+
+    for target in targets(fresh, "float64"):
+        where = f"step {target.step}: {target.name}"
+        if (ratio := target.worst(stored.expected[target.step][target.name])) > 1:
+            return "differs", f"{where} is off by {ratio:.3g} times the float64 tolerance"
+        scales = [g.scales[target.step][target.name] for g in (stored, fresh)]
+        if max(scales) > SCALE_FACTOR * min(scales) + SMALLEST_NORMAL["float32"]:
+            return "differs", f"{where} has the scale {scales[0]:.3g}, but measures {scales[1]:.3g}"
+
+    for dtype in sorted(set(stored.dtypes) ^ set(fresh.dtypes)):
+        if dtype not in HALF or not 1 / STRAIN_FACTOR < strain(fresh, dtype) < STRAIN_FACTOR:
+            return "differs", f"it should {'not ' * (dtype in stored.dtypes)}be offered in {dtype}"
+    return None
+
+
+def _equal(a: Tensors, b: Tensors) -> bool:
+    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)

@@ -1,0 +1,3 @@
+from backproof.cli import main
+
+main()

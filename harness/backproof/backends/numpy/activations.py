@@ -1,0 +1,37 @@
+"""Activations and their derivatives."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from backproof.arrays import Array
+from backproof.backends.numpy.arithmetic import Arithmetic
+
+
+class Activation(NamedTuple):
+    value: Callable[[Array], Array]
+    slope: Callable[[Array, Array], Array]
+    """The derivative, from the argument `z` and the value `y`."""
+
+
+def activation(name: str, m: Arithmetic) -> Activation:
+    def hard_sigmoid(width: int) -> Activation:
+        return Activation(
+            lambda z: m.round(np.clip(z / width + 0.5, 0, 1)),
+            lambda z, y: np.maximum(m.sign(width / 2 - abs(z)), 0) / width,
+        )
+
+    return {
+        "linear": Activation(m.round, lambda z, y: np.ones_like(z)),
+        "tanh": Activation(m.tanh, lambda z, y: 1 - y * y),
+        "sigmoid": Activation(m.sigmoid, lambda z, y: y * (1 - y)),
+        "relu": Activation(
+            lambda z: m.round(np.maximum(z, 0)), lambda z, y: np.maximum(m.sign(z), 0)
+        ),
+        "softsign": Activation(
+            lambda z: m.round(z / (1 + abs(z))), lambda z, y: 1 / (1 + abs(z)) ** 2
+        ),
+        "hard_sigmoid": hard_sigmoid(6),
+        "hard_sigmoid_fifth": hard_sigmoid(5),
+    }[name]

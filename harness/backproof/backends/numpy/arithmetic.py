@@ -1,0 +1,47 @@
+"""The primitives that the NumPy backend computes with."""
+
+import numpy as np
+
+from backproof.arrays import Array
+from backproof.dtypes import HALF, numpy_dtype
+
+
+class Arithmetic:
+    """Arithmetic in one dtype.
+
+    A 16-bit run works as 16-bit kernels do: it computes in float32 and rounds what it stores.
+    """
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+        self.storage = numpy_dtype(dtype)
+        self.working = numpy_dtype("float32" if dtype in HALF else dtype)
+
+    def load(self, x: Array) -> Array:
+        return x.astype(self.working)
+
+    def store(self, x: Array) -> Array:
+        return np.asarray(x).astype(self.storage)
+
+    def round(self, x: Array) -> Array:
+        return self.load(self.store(x)) if self.dtype in HALF else x
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self.round(a @ b)
+
+    def sum(self, x: Array, axis: int = 0) -> Array:
+        return self.round(x.sum(axis))
+
+    def sigmoid(self, z: Array) -> Array:
+        return self.round(np.exp(-np.logaddexp(0, -z)))
+
+    def tanh(self, z: Array) -> Array:
+        return self.round(np.tanh(z))
+
+    def power(self, base: float, exponent: int) -> float:
+        return float(self.working.type(base**exponent))
+
+    def sign(self, z: Array) -> Array:
+        """Every kink goes through here, so that noisy runs can tell how close a case comes."""
+        sign: Array = np.sign(z)
+        return sign

@@ -1,0 +1,149 @@
+"""One time step of each recurrent cell, forwards and backwards.
+
+A state is the tuple `(h,)`, or `(h, c)` in an LSTM. `memo` is what the backward step needs.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from backproof.arrays import Array, Tensors
+from backproof.backends.numpy.activations import activation
+from backproof.backends.numpy.arithmetic import Arithmetic
+
+State: TypeAlias = tuple[Array, ...]
+Memo: TypeAlias = tuple[Array, ...]
+ALL = slice(None)
+
+
+class Cell:
+    """The weights of one layer in one direction, and the sums of their gradients."""
+
+    def __init__(
+        self, options: Mapping[str, Any], weights: Tensors, keep: Array | float, m: Arithmetic
+    ) -> None:
+        self.options, self.m = options, m
+        self.keep = keep  # recurrent_mask / (1 - recurrent_dropout), or 1
+        zeros = np.zeros_like(weights["kernel"][0])
+        self.weights = {"bias": zeros, "recurrent_bias": zeros, **weights}
+        self.grads = {name: np.zeros_like(value) for name, value in self.weights.items()}
+        self.f = activation(options["activation"], m)
+        self.s = activation(options.get("gate_activation", "sigmoid"), m)
+
+    def forward(self, x: Array, state: State) -> tuple[State, Memo]:
+        raise NotImplementedError
+
+    def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
+        """Return dx and the gradient of the previous state; add to `grads`."""
+        raise NotImplementedError
+
+    def project(self, x: Array) -> Array:
+        """x W + b"""
+        return self.m.round(self.m.matmul(x, self.weights["kernel"]) + self.weights["bias"])
+
+    def project_back(self, x: Array, dz: Array) -> Array:
+        self.accumulate("kernel", self.m.matmul(x.T, dz))
+        self.accumulate("bias", self.m.sum(dz))
+        return self.m.matmul(dz, self.weights["kernel"].T)
+
+    def recur(self, h: Array, gates: slice = ALL) -> Array:
+        """p U + d, for the columns of some gates."""
+        product = self.m.matmul(h * self.keep, self.weights["recurrent_kernel"][:, gates])
+        return self.m.round(product + self.weights["recurrent_bias"][gates])
+
+    def recur_back(self, h: Array, dz: Array, gates: slice = ALL) -> Array:
+        self.accumulate("recurrent_kernel", self.m.matmul((h * self.keep).T, dz), gates)
+        self.accumulate("recurrent_bias", self.m.sum(dz), gates)
+        return self.m.matmul(dz, self.weights["recurrent_kernel"][:, gates].T) * self.keep
+
+    def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
+        self.grads[name][..., gates] = self.m.round(self.grads[name][..., gates] + term)
+
+    def split(self, z: Array) -> list[Array]:
+        """Cut columns into one block for each gate."""
+        units = self.options["units"]
+        return [z[:, start : start + units] for start in range(0, z.shape[1], units)]
+
+    def join(self, *blocks: Array) -> Array:
+        return self.m.round(np.concatenate(blocks, axis=1))
+
+
+class RNNCell(Cell):
+    def forward(self, x: Array, state: State) -> tuple[State, Memo]:
+        (h_prev,) = state
+        z = self.m.round(self.project(x) + self.recur(h_prev))
+        h = self.f.value(z)
+        return (h,), (x, h_prev, z, h)
+
+    def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
+        x, h_prev, z, h = memo
+        (dh,) = dstate
+        dz = self.m.round(dh * self.f.slope(z, h))
+        return self.project_back(x, dz), (self.recur_back(h_prev, dz),)
+
+
+class LSTMCell(Cell):
+    def forward(self, x: Array, state: State) -> tuple[State, Memo]:
+        h_prev, c_prev = state
+        z_i, z_f, z_g, z_o = self.split(self.m.round(self.project(x) + self.recur(h_prev)))
+        i, f, g, o = self.s.value(z_i), self.s.value(z_f), self.f.value(z_g), self.s.value(z_o)
+        c = self.cell_state(f * c_prev + i * g)
+        squashed = self.f.value(c)
+        h = self.m.round(o * squashed)
+        return (h, c), (x, h_prev, c_prev, z_i, z_f, z_g, z_o, i, f, g, o, c, squashed)
+
+    def cell_state(self, c: Array) -> Array:
+        return self.m.round(c)
+
+    def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
+        x, h_prev, c_prev, z_i, z_f, z_g, z_o, i, f, g, o, c, squashed = memo
+        dh, dc = dstate
+        dc = self.m.round(dc + dh * o * self.f.slope(c, squashed))
+        dz = self.join(
+            dc * g * self.s.slope(z_i, i),
+            dc * c_prev * self.s.slope(z_f, f),
+            dc * i * self.f.slope(z_g, g),
+            dh * squashed * self.s.slope(z_o, o),
+        )
+        return self.project_back(x, dz), (self.recur_back(h_prev, dz), self.m.round(dc * f))
+
+
+class GRUCell(Cell):
+    """`u` is the update gate, z in Keras's naming; `z_*` are the gates' arguments."""
+
+    def columns(self) -> tuple[slice, slice]:
+        """The columns of the two gates, and those of the candidate."""
+        edge = 2 * self.options["units"]
+        return slice(None, edge), slice(edge, None)
+
+    def forward(self, x: Array, state: State) -> tuple[State, Memo]:
+        (h_prev,) = state
+        gates, candidate = self.columns()
+        projected = self.project(x)
+        z_u, z_r = self.split(self.m.round(projected[:, gates] + self.recur(h_prev, gates)))
+        u, r = self.s.value(z_u), self.s.value(z_r)
+        if self.options["reset_after"]:
+            recurred = self.recur(h_prev, candidate)
+            z_n = self.m.round(projected[:, candidate] + r * recurred)
+        else:
+            recurred = self.recur(self.m.round(r * h_prev), candidate)
+            z_n = self.m.round(projected[:, candidate] + recurred)
+        n = self.f.value(z_n)
+        h = self.m.round(u * h_prev + (1 - u) * n)
+        return (h,), (x, h_prev, z_u, z_r, z_n, u, r, n, recurred)
+
+    def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
+        x, h_prev, z_u, z_r, z_n, u, r, n, recurred = memo
+        (dh,) = dstate
+        gates, candidate = self.columns()
+        dz_n = self.m.round(dh * (1 - u) * self.f.slope(z_n, n))
+        if self.options["reset_after"]:
+            dr = dz_n * recurred
+            dh_prev = self.recur_back(h_prev, self.m.round(dz_n * r), candidate)
+        else:
+            dreset = self.recur_back(self.m.round(r * h_prev), dz_n, candidate)
+            dr, dh_prev = dreset * h_prev, dreset * r
+        dz_gates = self.join(dh * (h_prev - n) * self.s.slope(z_u, u), dr * self.s.slope(z_r, r))
+        dh_prev = self.m.round(dh_prev + dh * u + self.recur_back(h_prev, dz_gates, gates))
+        return self.project_back(x, self.join(dz_gates, dz_n)), (dh_prev,)

@@ -1,0 +1,133 @@
+"""Find a backend by its registered name, `module:Class` or `file.py:Class`."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import re
+import sys
+from importlib.metadata import EntryPoint, distributions, entry_points
+from typing import Any, get_args
+
+from backproof.backends.base import Backend, Scope
+from backproof.dtypes import DTYPES
+from backproof.errors import BackproofError
+from backproof.scripts import import_file, summarise
+from backproof.suggestions import did_you_mean
+
+GROUP = "backproof.backends"
+
+
+def registered() -> dict[str, EntryPoint]:
+    return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda p: p.name)}
+
+
+def install_hint(point: EntryPoint) -> str:
+    if not point.extras or point.dist is None:
+        return "Install it."
+    extra = point.extras[0]
+    return f"Install the {extra} extra: pip install '{point.dist.name}[{extra}]'"
+
+
+def missing_packages(point: EntryPoint) -> list[str]:
+    """The packages of an entry point's extras that are not installed. Imports none of them."""
+    missing = []
+    for line in (point.dist.requires or []) if point.dist else []:
+        found = re.match(r"([\w.-]+).*extra == ['\"]([\w.-]+)", line)
+        if found and found[2] in point.extras and not any(distributions(name=found[1])):
+            missing.append(found[1])
+    return missing
+
+
+def load_backend(name: str, /, **options: str) -> Backend:
+    """Return a backend by registered name, `module:Class` or `file.py:Class`.
+
+    The options go to its constructor. Raises `BackproofError` if it cannot be had.
+    """
+    point = None if ":" in name else _entry_point(name)
+    try:
+        kind = point.load() if point else _import_class(name)
+        backend = _construct(name, kind, options)
+    except BackproofError:
+        raise
+    except ModuleNotFoundError as error:
+        hint = install_hint(point) if point else "Install it, or check the name."
+        raise BackproofError(
+            f"backend {name} needs the module {error.name}, which is not installed. {hint}"
+        ) from None
+    except (Exception, SystemExit) as error:
+        raise BackproofError(f"backend {name} failed to load: {summarise(error)}") from error
+    _validate(name, backend)
+    return backend
+
+
+def _entry_point(name: str) -> EntryPoint:
+    points = registered()
+    if name.endswith(".py"):
+        raise BackproofError(f"name the backend's class too, as in {name}:MyBackend")
+    if name not in points:
+        hint = did_you_mean(name, points) or f" Registered: {', '.join(points)}."
+        raise BackproofError(f"unknown backend {name!r}.{hint}")
+    return points[name]
+
+
+def _import_class(reference: str) -> Any:
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py"):
+        module = import_file(source)
+    else:
+        if os.curdir not in sys.path:
+            sys.path.append(os.curdir)
+        module = importlib.import_module(source)
+    if not hasattr(module, name):
+        classes = [k for k, v in vars(module).items() if _is_backend(v)]
+        hint = did_you_mean(name, classes) or f" Its backends: {', '.join(classes) or 'none'}."
+        raise BackproofError(f"{source} has no class {name!r}.{hint}")
+    return getattr(module, name)
+
+
+def _is_backend(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Backend)
+
+
+def _construct(name: str, kind: Any, options: dict[str, str]) -> Backend:
+    if not _is_backend(kind):
+        raise BackproofError(f"backend {name} must be a subclass of backproof.Backend")
+    if inspect.isabstract(kind):
+        missing = ", ".join(sorted(kind.__abstractmethods__))
+        raise BackproofError(f"backend {name} must define {missing}, or subclass OpBackend")
+    signature = inspect.signature(kind)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        known = ", ".join(signature.parameters) or "none"
+        raise BackproofError(
+            f"bad options for backend {name}: {error}. It takes: {known}."
+        ) from None
+    backend: Backend = kind(**options)
+    return backend
+
+
+def _validate(name: str, backend: Backend) -> None:
+    from backproof.backends.graph import OpBackend
+    from backproof.ops import LOSSES, OPS, OPTIMIZERS
+
+    listed: list[tuple[str, Any, Any]] = [
+        ("scope", [backend.scope], get_args(Scope)),
+        ("dtypes", backend.dtypes, DTYPES),
+    ]
+    if isinstance(backend, OpBackend):
+        listed += [("ops", backend.ops, OPS), ("optimizers", backend.optimizers, OPTIMIZERS)]
+        listed += [("losses", backend.losses, LOSSES)]
+    for attribute, values, known in listed:
+        if isinstance(values, str) or not hasattr(values, "__iter__"):
+            raise BackproofError(f"backend {name}: {attribute} must be a collection of names")
+        for value in values:
+            if value not in tuple(known):
+                hint = did_you_mean(str(value), known) or f" Known: {', '.join(known)}."
+                raise BackproofError(f"backend {name}: {attribute} has {value!r}.{hint}")
+    try:
+        inspect.signature(backend.run).bind(None, None)
+    except TypeError:
+        raise BackproofError(f"backend {name}: run must take (self, case, dtype)") from None

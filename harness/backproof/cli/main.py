@@ -1,0 +1,89 @@
+"""The `backproof` command: its subcommands, exit codes and signals."""
+
+import os
+import pkgutil
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from backproof import __version__
+from backproof.errors import BackproofError
+
+COMMANDS = {
+    "check": "backproof.cli.check:check",
+    "list": "backproof.cli.browse:list_cases",
+    "show": "backproof.cli.browse:show",
+    "backends": "backproof.cli.browse:backends",
+}
+
+
+def _plugged_in() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group="backproof.commands")}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS | _plugged_in())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        reference = COMMANDS.get(cmd_name) or _plugged_in().get(cmd_name)
+        return pkgutil.resolve_name(reference) if reference else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def backproof() -> None:
+    """Check a training backend's forward pass, backward pass and optimizers against goldens.
+
+    Exit status: 0 conforms, 1 does not conform, 2 no verdict.
+    """
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    raise KeyboardInterrupt(number)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(_run())
+
+
+def _run() -> int:
+    """Exit status 1 means that a backend is wrong, so no other trouble may end in it."""
+    try:
+        with backproof.make_context("backproof", sys.argv[1:]) as context:
+            backproof.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+    except BackproofError as error:
+        from backproof.text import visible
+
+        click.echo(f"error: {visible(str(error))}", err=True)
+    except KeyboardInterrupt as interrupt:
+        click.echo("interrupted", err=True)
+        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        click.echo(f"error: {error}", err=True)
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        click.echo("error: this is a bug in backproof; please report it", err=True)
+    else:
+        return 0
+    return 2

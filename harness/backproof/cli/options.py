@@ -1,0 +1,58 @@
+"""Options and argument types that several commands share."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from backproof.dtypes import DTYPES
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class Amount(click.FloatRange):
+    """A finite number; `FloatRange` alone lets NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not finite", param, ctx)
+        return number
+
+
+def _dtypes(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dtype for dtype in DTYPES if dtype in names or "all" in names)
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text[1:]:
+            raise click.BadParameter(f"{text!r} is not KEY=VALUE")
+    return dict(text.split("=", 1) for text in texts)
+
+
+goldens = click.option(
+    "--goldens", type=FOLDER, metavar="DIR", help="A folder of goldens to use instead of ours."
+)
+globs = click.argument("globs", nargs=-1, metavar="[GLOB]...")
+dtypes = click.option(
+    "--dtype",
+    "dtypes",
+    type=click.Choice([*DTYPES, "all"]),
+    multiple=True,
+    default=["float32"],
+    callback=_dtypes,
+    help="Repeatable.  [default: float32]",
+)
+backend_options = click.option(
+    "--option",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="Passed to the backend's constructor. Repeatable.",
+)

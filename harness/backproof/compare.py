@@ -1,0 +1,186 @@
+"""Judge what a backend gave against a golden."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from backproof.arrays import Array, is_integer
+from backproof.backends.base import Scope
+from backproof.backends.replay import Replay, judged_steps
+from backproof.dtypes import numpy_dtype
+from backproof.model.golden import Golden
+from backproof.model.names import role_of
+from backproof.results import Divergence, Result
+from backproof.suggestions import did_you_mean
+from backproof.tolerance import STANDARD, Tolerance
+
+CHUNK = 1 << 18  # elements compared at a time, which bounds the memory that comparing takes
+HEAT_SIZE = (24, 48)
+ROLES = {"forward": ("output",), "placement": ("placement",)}
+
+
+@dataclass(frozen=True)
+class Target:
+    """One tensor that a backend must match."""
+
+    step: int
+    name: str
+    expected: Array
+    required: bool
+    absolute: float
+    relative: float = 0.0
+
+    def ratios(self, actual: Array) -> Array:
+        """Each element's error over its tolerance. NaN counts as infinitely wrong."""
+        return self._ratios(actual.reshape(-1), self.expected.reshape(-1)).reshape(actual.shape)
+
+    def worst(self, actual: Array) -> float:
+        got, wanted = actual.reshape(-1), self.expected.reshape(-1)
+        return max(
+            float(self._ratios(got[at : at + CHUNK], wanted[at : at + CHUNK]).max())
+            for at in range(0, got.size, CHUNK)
+        )
+
+    def _ratios(self, actual: Array, expected: Array) -> Array:
+        allowed = self.absolute + self.relative * abs(expected) if self.relative else self.absolute
+        with np.errstate(all="ignore"):
+            error = abs(actual.astype(np.float64) - expected)
+            ratios: Array = error / allowed
+        ratios[np.isnan(ratios)] = np.inf
+        ratios[error == 0] = 0
+        return ratios
+
+
+def targets(
+    golden: Golden, dtype: str, scope: Scope = "training", tolerance: Tolerance = STANDARD
+) -> Iterator[Target]:
+    """The tensors that count in this dtype and scope, in the order of their computation."""
+    case = golden.case
+    steps = judged_steps(case, scope)
+    for step, tensors in golden.expected.items():
+        for name, expected in tensors.items():
+            role = role_of(name)
+            if step >= steps or role not in ROLES.get(scope, (role,)):
+                continue
+            held_in = case.dtype_of(name, dtype)
+            # A master copy that is no wider than its weight need not exist.
+            required = golden.plans[step][name].required and (role != "master" or held_in != dtype)
+            if is_integer(expected):
+                yield Target(step, name, expected, required, 0.0)
+            elif name in case.exact:
+                rounded = expected.astype(numpy_dtype(held_in)).astype(np.float64)
+                yield Target(step, name, rounded, required, 0.0)
+            else:
+                absolute = tolerance.absolute(held_in, golden.scales[step][name])
+                yield Target(step, name, expected, required, absolute, tolerance.rtol or 0.0)
+
+
+def judge(
+    golden: Golden,
+    replay: Replay,
+    dtype: str,
+    scope: Scope = "training",
+    tolerance: Tolerance = STANDARD,
+) -> Result:
+    return judge_targets(
+        golden, list(targets(golden, dtype, scope, tolerance)), replay, dtype, scope
+    )
+
+
+def judge_targets(
+    golden: Golden, wanted: list[Target], replay: Replay, dtype: str, scope: Scope
+) -> Result:
+    """A wrong step fails the case, even if the backend declares a later one unsupported."""
+    case = golden.case.id
+    if replay.status not in (None, "unsupported"):
+        return Result(case, dtype, replay.status, message=replay.message, output=replay.output)
+    if undeclared := _undeclared(golden, replay):
+        return Result(case, dtype, "error", message=undeclared, output=replay.output)
+
+    growth: dict[int, float] = {}
+    problem: Target | str | None = None
+    for target in wanted:
+        if target.step not in replay.steps:
+            continue
+        actual = replay.steps[target.step].get(target.name)
+        where = f"step {target.step}: {target.name}"
+        if actual is None:
+            problem = problem or (f"{where} is missing" if target.required else None)
+        elif actual.shape != target.expected.shape:
+            shapes = f"{list(actual.shape)}, expected {list(target.expected.shape)}"
+            problem = problem or f"{where} has shape {shapes}"
+        else:
+            ratio = target.worst(actual)
+            growth[target.step] = max(ratio, growth.get(target.step, 0.0))
+            problem = problem or (target if ratio > 1 else None)
+
+    if problem is None and replay.status is None:
+        problem = _miscounted(replay.count, judged_steps(golden.case, scope))
+    worst = _finite(max(growth.values(), default=math.inf))
+    if isinstance(problem, Target):
+        found = _locate(problem, replay.steps[problem.step][problem.name], growth)
+        message = _describe(found, float(replay.steps[found.step][found.tensor][found.index]))
+        return Result(case, dtype, "fail", worst, message, divergence=found, output=replay.output)
+    if problem:
+        return Result(case, dtype, "fail", None, problem, output=replay.output)
+    if replay.status or not growth:
+        reason = replay.message or f"no checked step has a tensor in the scope {scope}"
+        return Result(case, dtype, "unsupported", message=reason, output=replay.output)
+    return Result(case, dtype, "pass", worst, output=replay.output)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _undeclared(golden: Golden, replay: Replay) -> str:
+    for step, tensors in replay.steps.items():
+        for name in tensors:
+            if name not in (declared := golden.plans[step]):
+                return f"step {step} declares no tensor {name!r}.{did_you_mean(name, declared)}"
+    return ""
+
+
+def _miscounted(count: int, steps: int) -> str | None:
+    if count > steps:
+        return f"the backend yielded more than the case's {steps} steps"
+    return f"the backend yielded {count} of {steps} steps" if count < steps else None
+
+
+def _locate(target: Target, actual: Array, growth: dict[int, float]) -> Divergence:
+    ratios = target.ratios(actual)
+    index = tuple(int(i) for i in np.unravel_index(ratios.argmax(), ratios.shape))
+    expected = float(target.expected[index])
+    return Divergence(
+        step=target.step,
+        tensor=target.name,
+        index=index,
+        actual=_finite(float(actual[index])),
+        expected=expected,
+        tolerance=target.absolute + target.relative * abs(expected),
+        wrong=int((ratios > 1).sum()),
+        shape=ratios.shape,
+        heat=_heat(ratios),
+        growth=[(step, _finite(ratio)) for step, ratio in growth.items()],
+    )
+
+
+def _heat(ratios: Array) -> list[list[float | None]]:
+    grid = ratios.reshape(-1, ratios.shape[-1] if ratios.ndim else 1)
+    for axis, limit in enumerate(HEAT_SIZE):
+        size = grid.shape[axis]
+        grid = np.maximum.reduceat(grid, np.arange(0, size, -(-size // limit)), axis=axis)
+    return [[_finite(float(f"{ratio:.4g}")) for ratio in row] for row in grid]
+
+
+def _describe(found: Divergence, actual: float) -> str:
+    # Enough digits to show a difference as small as the tolerance.
+    margin = abs(found.expected) / found.tolerance if found.tolerance else math.inf
+    digits = int(min(17, max(6, math.log10(margin + 1) + 3)))
+    return (
+        f"step {found.step}: {found.tensor}{list(found.index) or ''} is {actual:.{digits}g}, "
+        f"expected {found.expected:.{digits}g}, tolerance {found.tolerance:.3g} "
+        f"({found.wrong} of {math.prod(found.shape)} elements are off)"
+    )

@@ -1,0 +1,63 @@
+"""Write files so that a failure or an interruption loses nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from backproof.errors import BackproofError
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file in one step: a reader sees all of the old bytes or all of the new."""
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be renamed
+            path.write_bytes(data)
+            return
+        _replace(path.resolve(), data)
+    except OSError as error:
+        raise BackproofError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            temporary.chmod(path.stat().st_mode)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Read a whole file of at most `limit` bytes."""
+    try:
+        if path.exists() and not path.is_file():
+            raise BackproofError(f"cannot read {path}: it is not a regular file")
+        if (size := path.stat().st_size) > limit:
+            raise BackproofError(f"{path} has {size:,} bytes, and the limit is {limit:,}")
+        return path.read_bytes()
+    except OSError as error:
+        raise BackproofError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other backproof processes from changing a folder's files meanwhile."""
+    import fcntl
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise BackproofError(f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,24 @@
+"""A case together with the values that a right backend gives."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from backproof.arrays import Tensors
+from backproof.model.case import Case
+from backproof.model.plan import StepPlan, plan
+
+
+@dataclass(frozen=True, eq=False)
+class Golden:
+    case: Case
+    expected: dict[int, Tensors]
+    """For each checked step, its tensors in the order of their computation."""
+    scales: dict[int, dict[str, float]]
+    """For each expected tensor, the size that its tolerance is measured against."""
+    dtypes: tuple[str, ...]
+    """The dtypes in which the case is sharp and stable."""
+    provenance: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def plans(self) -> list[StepPlan]:
+        return plan(self.case)

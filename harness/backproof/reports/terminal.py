@@ -1,0 +1,78 @@
+"""A report for a person at a terminal."""
+
+from collections import Counter
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from backproof.report import Report, tally
+from backproof.reports.wording import conclusion, rerun_command, title
+from backproof.results import FAILING, Result
+from backproof.text import visible
+
+OUTPUT_LINES = 12
+REASONS = 8
+_COLOURS = {"pass": "green", "unsupported": "yellow", **dict.fromkeys(FAILING, "red")}
+
+
+def open_console(*, stderr: bool = False) -> Console:
+    """A console that takes all text literally, and leaves long lines whole for copying."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def plain_table(*headers: str, left: int = 1) -> Table:
+    """A table whose first `left` columns are aligned left, and the others right."""
+    table = Table(box=None, pad_edge=False)
+    for number, header in enumerate(headers):
+        table.add_column(header, justify="left" if number < left else "right", overflow="fold")
+    return table
+
+
+def print_report(report: Report, console: Console) -> None:
+    console.print(visible(title(report)), style="bold")
+    for result in report.failures:
+        _print_failure(report, result, console)
+    console.print()
+    console.print(_by_family(report))
+    _print_unsupported(report, console)
+    colour = {"conforms": "green", "fails": "red", "none": "yellow"}[report.verdict]
+    console.print(f"\n{visible(conclusion(report))}", style=f"bold {colour}")
+
+
+def _print_failure(report: Report, result: Result, console: Console) -> None:
+    label = (result.status.upper(), "bold red")
+    console.print(
+        Text.assemble("\n", label, " ", (visible(result.case), "bold"), " ", result.dtype)
+    )
+    for line in visible(result.message).splitlines()[:OUTPUT_LINES]:
+        console.print(f"  {line}")
+    for line in visible(result.output).splitlines()[-OUTPUT_LINES:]:
+        console.print(f"  | {line}", style="dim")
+    console.print(f"  rerun: {visible(rerun_command(report, result))}", style="cyan")
+
+
+def _by_family(report: Report) -> Table:
+    statuses = [s for s, count in tally(report.results).items() if count or s in ("pass", "fail")]
+    table = plain_table("family", *statuses, "worst pass")
+    for family, group in groupby(report.results, lambda result: result.family):
+        results = list(group)
+        counts = tally(results)
+        passes = [r.worst for r in results if r.status == "pass" and r.worst is not None]
+        table.add_row(
+            Text(visible(family)),
+            *(Text(str(counts[s]), _COLOURS[s] if counts[s] else "dim") for s in statuses),
+            f"{max(passes):.0%} of tolerance" if passes else "",
+        )
+    return table
+
+
+def _print_unsupported(report: Report, console: Console) -> None:
+    reasons = Counter(r.message for r in report.results if r.status == "unsupported")
+    if reasons:
+        console.print("\nunsupported", style="bold")
+    for reason, count in reasons.most_common(REASONS):
+        console.print(f"{count:5}  {' '.join(visible(reason).split())}")
+    if len(reasons) > REASONS:
+        console.print(f"       and {len(reasons) - REASONS} more reasons, which --json lists")

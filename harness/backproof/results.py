@@ -1,0 +1,47 @@
+"""The result of one case in one dtype."""
+
+from typing import Literal, TypeAlias, get_args
+
+from msgspec import Struct
+
+Status: TypeAlias = Literal["pass", "fail", "unsupported", "error", "crash", "timeout"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+FAILING = ("fail", "error", "crash", "timeout")
+
+
+class Divergence(Struct, frozen=True):
+    """The worst element of the first tensor that is out of tolerance.
+
+    In JSON, a number that is not finite is null.
+    """
+
+    step: int
+    tensor: str
+    index: tuple[int, ...]
+    actual: float | None
+    expected: float
+    tolerance: float
+    wrong: int
+    """How many elements are out of tolerance."""
+    shape: tuple[int, ...]
+    heat: list[list[float | None]]
+    """Error over tolerance, the last axis across; a cell of a large tensor is a block's worst."""
+    growth: list[tuple[int, float | None]]
+    """For each checked step, its largest error over tolerance."""
+
+
+class Result(Struct, frozen=True):
+    case: str
+    dtype: str
+    status: Status
+    worst: float | None = None
+    """The largest error as a fraction of its tolerance; null if there is no finite one."""
+    message: str = ""
+    diagnosis: str | None = None
+    divergence: Divergence | None = None
+    output: str = ""
+    """What the backend printed during this case, and the traceback if it raised."""
+
+    @property
+    def family(self) -> str:
+        return self.case.partition("/")[0]

@@ -1,0 +1,1 @@
+"""Replay cases on a backend, by default in worker processes that may die."""

@@ -1,0 +1,19 @@
+"""The side of a session that holds the backend."""
+
+from collections.abc import Mapping
+
+from backproof.backends.base import Scope
+from backproof.backends.registry import load_backend
+from backproof.backends.replay import Replay, replay
+from backproof.model.case import Case
+
+
+class Host:
+    def __init__(self, name: str, options: Mapping[str, str]) -> None:
+        self._backend = load_backend(name, **options)
+
+    def describe(self) -> tuple[Scope, str]:
+        return self._backend.scope, str(self._backend.version)
+
+    def replay(self, case: Case, dtype: str) -> Replay:
+        return replay(self._backend, case, dtype)

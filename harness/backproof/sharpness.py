@@ -1,0 +1,27 @@
+"""Whether a golden's tolerance is tight enough to tell a right answer from none."""
+
+import numpy as np
+
+from backproof.compare import Target, targets
+from backproof.model.golden import Golden
+from backproof.model.names import role_of
+
+
+def sharpness(golden: Golden, target: Target) -> float:
+    """The error over tolerance of answering zeros or, for a weight, of not updating it.
+
+    A tensor is blunt if this is 1 or less.
+    """
+    if role_of(target.name) in ("weight", "master"):
+        return target.worst(golden.case.initial[target.name])
+    return target.worst(np.zeros_like(target.expected))
+
+
+def role_sharpness(golden: Golden, dtype: str) -> dict[str, float]:
+    """For each required role, the sharpness of its sharpest tensor."""
+    roles: dict[str, float] = {}
+    for target in targets(golden, dtype):
+        if target.required:
+            role = role_of(target.name)
+            roles[role] = max(roles.get(role, 0.0), sharpness(golden, target))
+    return roles

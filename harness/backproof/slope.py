@@ -1,0 +1,85 @@
+"""Check a step's gradients against a finite difference of the same backend's forward pass."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from backproof.arrays import Array, Tensors
+from backproof.model.case import Case, Step
+from backproof.model.names import role_of, with_role
+from backproof.ops import OPS
+from backproof.ops.declaration import declared
+
+
+class Sum(NamedTuple):
+    value: float
+    magnitude: float
+    """The sum of the terms' absolute values, which bounds the rounding error."""
+
+
+def _dot(pairs: list[tuple[Array, Array]]) -> Sum:
+    terms = [a.astype(np.float64) * b for a, b in pairs]
+    return Sum(sum(float(t.sum()) for t in terms), sum(float(abs(t).sum()) for t in terms))
+
+
+def isolate(case: Case, steps: Mapping[int, Tensors], number: int) -> Case:
+    """Make one step a case of its own, starting from the weights and states that `steps` had."""
+    step = case.steps[number]
+    weights = case.weights
+    if updates := [earlier for earlier in range(number) if case.steps[earlier].updates]:
+        weights = {name: steps[updates[-1]][name] for name in weights}
+    tensors = dict(step.tensors)
+    for node in case.nodes if step.carry else ():
+        for port, output in OPS[node.op].carries.items():
+            tensors[f"{node.name}/input/{port}"] = steps[number - 1][f"{node.name}/output/{output}"]
+    alone = Step(mode=step.mode, tensors=tensors)
+    return replace(case, optimizer=None, initial=weights, steps=(alone,))
+
+
+class Line:
+    """The objective of a one-step case along a random direction in its inputs and weights.
+
+    The objective is the loss plus the sum of each output times its upstream gradient.
+    """
+
+    def __init__(self, case: Case, gradients: Tensors, seed: int = 0) -> None:
+        self.case, self.step = case, case.steps[0]
+        random = np.random.default_rng(seed)
+        self.direction: Tensors = {}
+        pairs = []
+        for name, value in (case.weights | self.step.tensors).items():
+            role = {"weight": "grad", "input": "dx"}.get(role_of(name))
+            if role and with_role(name, role) in gradients:
+                size = random.uniform(0.5, 1, value.shape) * (float(abs(value).max()) or 1)
+                self.direction[name] = np.array(size * random.choice((-1, 1), value.shape))
+                pairs.append((gradients[with_role(name, role)], self.direction[name]))
+        for node in case.nodes:
+            for weight, row in declared(OPS, node.op, node.options).frozen_rows().items():
+                if (name := f"{node.name}/weight/{weight}") in self.direction:
+                    self.direction[name][row] = 0
+        self.claimed = _dot(pairs)
+        """The slope that the gradients imply."""
+
+    def measured(self, forward: Callable[[Case], Tensors], h: float) -> Sum:
+        """The central difference with step `h`."""
+        up, down = self._objective(forward, h), self._objective(forward, -h)
+        return Sum((up.value - down.value) / (2 * h), (up.magnitude + down.magnitude) / (2 * h))
+
+    def _objective(self, forward: Callable[[Case], Tensors], h: float) -> Sum:
+        def moved(tensors: Tensors) -> Tensors:
+            return {
+                name: value + h * self.direction[name] if name in self.direction else value
+                for name, value in tensors.items()
+                if role_of(name) != "upstream"
+            }
+
+        step = replace(self.step, tensors=moved(self.step.tensors))
+        outputs = forward(replace(self.case, initial=moved(self.case.initial), steps=(step,)))
+        pairs = [
+            (outputs[with_role(name, "output")], upstream)
+            for name, upstream in self.step.tensors.items()
+            if role_of(name) == "upstream"
+        ]
+        return _dot(pairs + ([(outputs["loss"], np.ones(()))] if "label" in step.tensors else []))

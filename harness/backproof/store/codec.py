@@ -1,0 +1,148 @@
+"""A golden as the bytes of its file, and back. docs/goldens.md describes the format."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from backproof.arrays import Array, Tensors, is_integer
+from backproof.dtypes import DTYPES
+from backproof.errors import InvalidCase
+from backproof.model.case import assemble, spec_of
+from backproof.model.defaults import with_defaults
+from backproof.model.golden import Golden
+from backproof.model.spec import Plain, Spec
+from backproof.store.hdf5 import Datasets, pack, unpack
+from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
+
+MAX_JSON = 16 << 20
+T = TypeVar("T")
+
+
+class Stack(Plain, frozen=True, array_like=True):
+    """A dataset whose first axis runs over the steps in which a tensor has one shape."""
+
+    dataset: str
+    steps: list[int]
+
+
+class Contents(Plain, frozen=True):
+    format: int
+    dtypes: tuple[str, ...]
+    provenance: dict[str, str]
+    initial: list[str]
+    given: list[Stack]
+    expected: list[Stack]
+
+
+def _dataset(section: str, tensor: str) -> str:
+    """`/` would make HDF5 groups, which are slow to read."""
+    return f"{section}:{tensor.replace('/', ':')}"
+
+
+def _tensor(dataset: str) -> str:
+    return dataset.partition(":")[2].partition("#")[0].replace(":", "/")
+
+
+def encode(golden: Golden) -> bytes:
+    case = golden.case
+    arrays = {_dataset("initial", name): value for name, value in case.initial.items()}
+    contents = Contents(
+        FORMAT,
+        golden.dtypes,
+        golden.provenance,
+        initial=list(arrays),
+        given=_stack("given", {n: step.tensors for n, step in enumerate(case.steps)}, arrays),
+        expected=_stack("expected", golden.expected, arrays),
+    )
+    scales = [golden.scales[n][_tensor(s.dataset)] for s in contents.expected for n in s.steps]
+    arrays["scales"] = np.array(scales, np.float64)
+    for name, value in (("spec", spec_of(case)), ("contents", contents)):
+        arrays[name] = np.array(msgspec.json.encode(value))
+    body = pack(arrays)
+    return seal_of(body) + body
+
+
+def _stack(section: str, steps: Mapping[int, Tensors], arrays: Tensors) -> list[Stack]:
+    groups: dict[str, dict[object, list[int]]] = {}
+    for number, tensors in steps.items():
+        for name, value in tensors.items():
+            groups.setdefault(name, {}).setdefault(value.shape, []).append(number)
+    stacks = []
+    for name, by_shape in groups.items():
+        for variant, numbers in enumerate(by_shape.values()):
+            dataset = _dataset(section, name) + (f"#{variant + 1}" if variant else "")
+            arrays[dataset] = np.stack([steps[number][name] for number in numbers])
+            stacks.append(Stack(dataset, numbers))
+    return stacks
+
+
+def decode(data: bytes) -> Golden:
+    """Raises `Unreadable` unless the bytes are an intact golden of a valid case."""
+    unseal(data)
+    with unpack(data) as datasets:
+        spec = _json(datasets, "spec", Spec)
+        contents = _json(datasets, "contents", Contents)
+        initial = {_tensor(name): _numbers(datasets, name) for name in contents.initial}
+        given = _unstack(datasets, contents.given, len(spec.steps))
+        expected = _unstack(datasets, contents.expected, len(spec.steps))
+        flat = _numbers(datasets, "scales")
+
+    places = [(n, _tensor(stack.dataset)) for stack in contents.expected for n in stack.steps]
+    if flat.shape != (len(places),) or not (np.isfinite(flat) & (flat >= 0)).all():
+        raise Unreadable("its scales are not one finite size for each expected tensor")
+    if not contents.dtypes or not set(contents.dtypes) <= set(DTYPES):
+        raise Unreadable(f"its dtypes must be among {', '.join(DTYPES)}")
+    try:
+        case = assemble(with_defaults(spec), initial, given)
+        golden = Golden(case, {}, {}, contents.dtypes, contents.provenance)
+        for number, tensors in enumerate(expected):
+            if tensors or case.steps[number].checked:
+                golden.expected[number] = _in_order(golden, number, tensors)
+        golden.plans  # noqa: B018 (validates a case that has no checked step, too)
+    except InvalidCase as error:
+        raise Unreadable(f"invalid spec: {error}") from None
+    for (number, name), scale in zip(places, flat.tolist(), strict=True):
+        golden.scales.setdefault(number, {})[name] = scale
+    return golden
+
+
+def _json(datasets: Datasets, name: str, kind: type[T]) -> T:
+    text = datasets[name]
+    if text.nbytes > MAX_JSON:
+        raise Unreadable(f"its {name} has {text.nbytes:,} bytes, and the limit is {MAX_JSON:,}")
+    try:
+        return msgspec.json.decode(text.tobytes(), type=kind)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise Unreadable(f"invalid {name}: {error}") from None
+
+
+def _numbers(datasets: Datasets, name: str) -> Array:
+    if (array := datasets[name]).dtype.kind == "S":
+        raise Unreadable(f"{name} holds text, not numbers")
+    return array
+
+
+def _unstack(datasets: Datasets, stacks: list[Stack], count: int) -> list[Tensors]:
+    steps: list[Tensors] = [{} for _ in range(count)]
+    for stack in stacks:
+        array, name = _numbers(datasets, stack.dataset), _tensor(stack.dataset)
+        if array.shape[:1] != (len(stack.steps),) or not all(0 <= n < count for n in stack.steps):
+            raise Unreadable(f"{stack.dataset} does not fit the steps that are listed for it")
+        for row, number in enumerate(stack.steps):
+            steps[number][name] = array[row, ...]
+    return steps
+
+
+def _in_order(golden: Golden, number: int, tensors: Tensors) -> Tensors:
+    plan = golden.plans[number]
+    if not tensors or not golden.case.steps[number].checked:
+        raise InvalidCase(
+            f"step {number} must have expected tensors if, and only if, it is checked"
+        )
+    for name, value in tensors.items():
+        integer = "/placement/" in name
+        if name not in plan or value.shape != plan[name].shape or is_integer(value) != integer:
+            raise InvalidCase(f"step {number} computes no {name} of shape {list(value.shape)}")
+    return {name: tensors[name] for name in plan if name in tensors}

@@ -1,0 +1,61 @@
+"""Named arrays as a flat HDF5 file."""
+
+import io
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import h5py
+import numpy as np
+
+from backproof.arrays import Array
+from backproof.store.seal import SIZE, Unreadable
+
+_NUMBERS = ("<f4", "<f8", "<i8")
+_COPY_LIMIT = 1 << 22
+
+
+def pack(arrays: Mapping[str, Array]) -> memoryview:
+    """Bounds v108 and no timestamps give the same bytes with every version of the library."""
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", libver=("v108", "v108")) as file:
+        for name, value in arrays.items():
+            file.create_dataset(name, data=value, track_times=False)
+    return buffer.getbuffer()
+
+
+class Datasets:
+    """Gives each dataset as a read-only view of the file's bytes."""
+
+    def __init__(self, file: h5py.h5f.FileID, data: memoryview) -> None:
+        self._file, self._data = file, data
+
+    def __getitem__(self, name: str) -> Array:
+        try:
+            if self._file.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
+                raise Unreadable(f"{name} is a link")
+            dataset = h5py.h5d.open(self._file, name.encode())
+            dtype, shape = dataset.dtype, dataset.shape
+            # External, virtual, chunked and unwritten datasets have no offset.
+            offset = dataset.get_offset() if dataset.get_storage_size() else None
+        except (KeyError, OSError, RuntimeError, TypeError, ValueError):
+            raise Unreadable(f"it has no readable dataset {name!r}") from None
+        if offset is None or shape is None or (dtype.kind != "S" and dtype.str not in _NUMBERS):
+            raise Unreadable(f"{name} is not plain data stored in one piece inside the file")
+        if offset + math.prod(shape) * dtype.itemsize > len(self._data):
+            raise Unreadable(f"{name} is larger than the file")
+        return np.ndarray(shape, dtype, self._data, offset)
+
+
+@contextmanager
+def unpack(data: bytes) -> Iterator[Datasets]:
+    """Open a sealed file."""
+    try:
+        # An image is faster to open, but HDF5 copies it.
+        small = len(data) < _COPY_LIMIT
+        image = h5py.h5f.open_file_image(data[SIZE:]) if small else io.BytesIO(data)
+        file = h5py.File(image, "r")
+    except (OSError, RuntimeError, ValueError) as error:
+        raise Unreadable(f"HDF5 cannot open it: {error}") from None
+    with file:
+        yield Datasets(file.id, memoryview(data)[SIZE if small else 0 :])

@@ -1,0 +1,127 @@
+"""A folder of goldens. Listing one needs neither NumPy nor HDF5."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backproof.errors import BackproofError, NewerFormat
+from backproof.files import locked, read_bytes, write_atomically
+from backproof.model.names import CASE_ID
+from backproof.store.manifest import NAME, Manifest, read_manifest, write_manifest
+from backproof.store.seal import Unreadable
+from backproof.suggestions import did_you_mean
+
+if TYPE_CHECKING:
+    from backproof.model.golden import Golden
+
+MAX_FILE = 4 << 30
+_PACKAGE = Path(__file__).resolve().parents[1]
+INSTALLED = _PACKAGE / "goldens"
+CHECKOUT = _PACKAGE.parents[1] / "goldens"
+
+
+def matches(id: str, glob: str) -> bool:
+    """A family's name is short for `<family>/*`."""
+    return fnmatchcase(id, glob) or id.partition("/")[0] == glob.removesuffix("/")
+
+
+def select(ids: Sequence[str], globs: Iterable[str]) -> list[str]:
+    """The ids that match any glob, or all if there is none. Each glob must match something."""
+    chosen: set[str] = set()
+    for glob in globs:
+        found = [id for id in ids if matches(id, glob)]
+        if not found:
+            families = sorted({id.partition("/")[0] for id in ids})
+            hint = did_you_mean(glob, [*ids, *families]) or f" Families: {', '.join(families)}."
+            raise BackproofError(f"no case matches {glob!r}.{hint}")
+        chosen.update(found)
+    return sorted(chosen or ids)
+
+
+class Suite:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or (INSTALLED if INSTALLED.is_dir() else CHECKOUT)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return read_manifest(self.folder)
+
+    def on_disk(self) -> list[str]:
+        ids = (f"{path.parent.name}/{path.stem}" for path in self.folder.glob("[!.]*/[!.]*.h5"))
+        return sorted(ids)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """A golden in the manifest counts even if its file is gone, so that it is missed."""
+        if not self.folder.is_dir():
+            raise BackproofError(f"there is no folder of goldens at {self.folder}")
+        ids = sorted(self.manifest.keys() | self.on_disk())
+        if not ids:
+            raise BackproofError(f"{self.folder} holds no goldens (<family>/<name>.h5)")
+        return ids
+
+    def select(self, globs: Iterable[str] = ()) -> list[str]:
+        return select(self.ids, globs)
+
+    def path(self, id: str) -> Path:
+        if not CASE_ID.fullmatch(id):
+            raise BackproofError(f"{id!r} in {self.folder} is not a case id; rename or remove it")
+        return self.folder / f"{id}.h5"
+
+    def load(self, id: str) -> Golden:
+        from backproof.store.codec import decode
+
+        path = self.path(id)
+        if id in self.manifest and not path.exists():
+            raise BackproofError(f"{path} is missing, but {NAME} lists it. Restore or record it.")
+        data = read_bytes(path, MAX_FILE)
+        try:
+            golden = decode(data)
+        except Unreadable as error:
+            raise BackproofError(f"{path}: {error}") from None
+        except NewerFormat as error:
+            raise NewerFormat(f"{path}: {error}") from None
+        if golden.case.id != id:
+            raise BackproofError(
+                f"{path} holds the case {golden.case.id}; it was renamed or copied"
+            )
+        if id in self.manifest and _digest(data) not in self.manifest[id]:
+            raise BackproofError(
+                f"{path}: its SHA-256 is not the one in {NAME}. Restore both, or record it again."
+            )
+        return golden
+
+    def save(self, id: str, data: bytes) -> None:
+        """Add or replace a golden. The set is usable at every moment in between."""
+        path, digest = self.path(id), _digest(data)
+        with locked(self.folder):
+            manifest = read_manifest(self.folder)
+            if id in manifest:
+                write_manifest(self.folder, manifest | {id: manifest[id] | {digest}})
+            write_atomically(path, data)
+            self.manifest = manifest | {id: {digest}}
+            write_manifest(self.folder, self.manifest)
+
+    def tidy(self, verified: Iterable[str], forget: Iterable[str]) -> None:
+        """Finish what an interrupted run left undone in the manifest, and drop deleted goldens."""
+        with locked(self.folder):
+            before = read_manifest(self.folder)
+            gone = {id for id in forget if not self.path(id).exists()}
+            self.manifest = {id: digests for id, digests in before.items() if id not in gone}
+            for id in verified:
+                if len(before.get(id, ())) != 1:
+                    data = read_bytes(self.path(id), MAX_FILE)
+                    self.manifest[id] = {_digest(data)}
+            if self.manifest != before:
+                write_manifest(self.folder, self.manifest)
+            for leftover in self.folder.glob("**/.????????????????.tmp"):
+                leftover.unlink()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,33 @@
+"""How far from a golden a right backend may be."""
+
+import msgspec
+
+from backproof.dtypes import EPS, SMALLEST_NORMAL
+
+K = {"float32": 32.0, "float64": 32.0, "float16": 4.0, "bfloat16": 4.0}
+
+
+class Tolerance(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The suite's rule, `K * eps * (scale + smallest normal)`, or a user's override of it.
+
+    Setting `rtol` or `atol` replaces the rule by `atol + rtol * |expected|` for each element.
+    """
+
+    k: float | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    def absolute(self, dtype: str, scale: float) -> float:
+        """The part of the tolerance that is the same for all elements of a tensor."""
+        if self.rtol is not None or self.atol is not None:
+            return self.atol or 0.0
+        k = K[dtype] if self.k is None else self.k
+        return k * EPS[dtype] * (scale + SMALLEST_NORMAL[dtype])
+
+    def override(self) -> str:
+        """Describe what the user changed; empty for the suite's own rule."""
+        values = msgspec.structs.asdict(self)
+        return ", ".join(f"{name}={value:g}" for name, value in values.items() if value is not None)
+
+
+STANDARD = Tolerance()
