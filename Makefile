@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: check test lint unit record
+
+# Replay the NumPy backend against the goldens. Needs no framework.
+check: .venv/base.installed
+	$(BIN)/backproof check numpy
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+unit: .venv/dev.installed
+	$(BIN)/pytest -n 2 -m "not slow"
+
+record: .venv/dev.installed
+	$(BIN)/backproof record
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/base.installed
