@@ -1,22 +1,39 @@
 """Write files so that a failure or an interruption loses nothing."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from backproof.errors import BackproofError
 
+TEMPORARY = f".{'[0-9a-f]' * 16}.tmp"
+"""Matches the files that a killed `write_atomically` leaves behind."""
+
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace a file in one step: a reader sees all of the old bytes or all of the new."""
     try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be renamed
+        if descriptor := _standard_stream(path):
+            sys.stdout.flush()
+            with os.fdopen(descriptor, "wb", closefd=False) as stream:
+                stream.write(data)
+        elif path.exists() and not path.is_file():  # a pipe or a device must not be renamed
             path.write_bytes(data)
-            return
-        _replace(path.resolve(), data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise BackproofError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _standard_stream(path: Path) -> int | None:
+    """/dev/stdout may lead to a log file, whose earlier lines a replacement would lose."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
 
 
 def _replace(path: Path, data: bytes) -> None:

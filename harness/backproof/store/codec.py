@@ -1,5 +1,6 @@
 """A golden as the bytes of its file, and back. docs/goldens.md describes the format."""
 
+import math
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -58,10 +59,17 @@ def encode(golden: Golden) -> bytes:
     )
     scales = [golden.scales[n][_tensor(s.dataset)] for s in contents.expected for n in s.steps]
     arrays["scales"] = np.array(scales, np.float64)
-    for name, value in (("spec", spec_of(case)), ("contents", contents)):
+    for name, value in (("spec", _plain(spec_of(case))), ("contents", contents)):
         arrays[name] = np.array(msgspec.json.encode(value))
     body = pack(arrays)
     return seal_of(body) + body
+
+
+def _plain(spec: Spec) -> object:
+    """msgspec omits a default string only if it is the same object, so always write the mode."""
+    plain = msgspec.to_builtins(spec)
+    plain["steps"] = [{"mode": step.mode} | msgspec.to_builtins(step) for step in spec.steps]
+    return plain
 
 
 def _stack(section: str, steps: Mapping[int, Tensors], arrays: Tensors) -> list[Stack]:
@@ -90,8 +98,8 @@ def decode(data: bytes) -> Golden:
         flat = _numbers(datasets, "scales")
 
     places = [(n, _tensor(stack.dataset)) for stack in contents.expected for n in stack.steps]
-    if flat.shape != (len(places),) or not (np.isfinite(flat) & (flat >= 0)).all():
-        raise Unreadable("its scales are not one finite size for each expected tensor")
+    if flat.shape != (len(places),) or (flat < 0).any():
+        raise Unreadable("its scales are not one size for each expected tensor")
     if not contents.dtypes or not set(contents.dtypes) <= set(DTYPES):
         raise Unreadable(f"its dtypes must be among {', '.join(DTYPES)}")
     try:
@@ -121,6 +129,9 @@ def _json(datasets: Datasets, name: str, kind: type[T]) -> T:
 def _numbers(datasets: Datasets, name: str) -> Array:
     if (array := datasets[name]).dtype.kind == "S":
         raise Unreadable(f"{name} holds text, not numbers")
+    # Unlike `isfinite` of the array, its extremes need no memory. NaN spreads to both.
+    if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+        raise Unreadable(f"{name} holds a value that is not finite")
     return array
 
 

@@ -18,7 +18,13 @@ _COPY_LIMIT = 1 << 22
 def pack(arrays: Mapping[str, Array]) -> memoryview:
     """Bounds v108 and no timestamps give the same bytes with every version of the library."""
     buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=("v108", "v108")) as file:
+    # `h5py.File` alone would stamp the root group with the time.
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_obj_track_times(False)
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_V18, h5py.h5f.LIBVER_V18)
+    access.set_fileobj_driver(h5py.h5fd.fileobj_driver, buffer)
+    with h5py.File(h5py.h5f.create(b"golden", fcpl=creation, fapl=access)) as file:
         for name, value in arrays.items():
             file.create_dataset(name, data=value, track_times=False)
     return buffer.getbuffer()
@@ -31,6 +37,8 @@ class Datasets:
         self._file, self._data = file, data
 
     def __getitem__(self, name: str) -> Array:
+        if "/" in name:  # HDF5 would follow any link on the way
+            raise Unreadable(f"{name} is a path, which may lead through a link")
         try:
             if self._file.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
                 raise Unreadable(f"{name} is a link")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backproof.errors import BackproofError, NewerFormat
-from backproof.files import locked, read_bytes, write_atomically
+from backproof.files import TEMPORARY, locked, read_bytes, write_atomically
 from backproof.model.names import CASE_ID
 from backproof.store.manifest import NAME, Manifest, read_manifest, write_manifest
 from backproof.store.seal import Unreadable
@@ -111,7 +111,7 @@ class Suite:
         """Finish what an interrupted run left undone in the manifest, and drop deleted goldens."""
         with locked(self.folder):
             before = read_manifest(self.folder)
-            gone = {id for id in forget if not self.path(id).exists()}
+            gone = {id for id in before.keys() & forget if not self.path(id).exists()}
             self.manifest = {id: digests for id, digests in before.items() if id not in gone}
             for id in verified:
                 if len(before.get(id, ())) != 1:
@@ -119,7 +119,7 @@ class Suite:
                     self.manifest[id] = {_digest(data)}
             if self.manifest != before:
                 write_manifest(self.folder, self.manifest)
-            for leftover in self.folder.glob("**/.????????????????.tmp"):
+            for leftover in (*self.folder.glob(TEMPORARY), *self.folder.glob(f"*/{TEMPORARY}")):
                 leftover.unlink()
 
 
