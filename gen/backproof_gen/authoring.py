@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Shape, Tensors
+from backproof.arrays import Array, Shape, Tensors, is_integer
 from backproof.errors import InvalidCase
 from backproof.model.case import Case, assemble
 from backproof.model.defaults import with_defaults
@@ -67,7 +67,7 @@ def step(
 
     Masks, the label, and the gradients of an optimizer case are drawn unless they are given.
     """
-    rate = None if learning_rate is None else float(np.float32(learning_rate))
+    rate = None if learning_rate is None else _rounded(learning_rate)
     spec = StepSpec(mode=mode, learning_rate=rate, carry=carry, checked=checked)
     return StepDraft(spec, dict(tensors or {}), same_as)
 
@@ -114,8 +114,8 @@ def case(
         weights: dict[str, Shape] = {}
         state = {} if nodes else _draw_initial(id, initial or {}, weights)
         tensors = []
-        for number, draft in enumerate(steps):
-            source = _Source(draft.tensors, id, number if draft.same_as is None else draft.same_as)
+        for draft, origin in zip(steps, _origins(steps), strict=True):
+            source = _Source(draft.tensors, id, origin)
             if nodes:
                 _draw_graph_step(spec, source, weights)
             else:
@@ -123,7 +123,7 @@ def case(
             tensors.append(source.finish())
         if nodes:
             state = _draw_initial(id, initial or {}, weights)
-    except (InvalidCase, ValueError) as error:
+    except (InvalidCase, ValueError, msgspec.ValidationError) as error:
         raise InvalidCase(f"invalid case {id!r}: {error}") from None
     if masters:
         state |= {with_role(name, "master"): state[name] for name in weights if name not in float32}
@@ -132,9 +132,14 @@ def case(
     return built
 
 
+def _rounded(value: float | np.floating[Any]) -> float:
+    with np.errstate(over="ignore"):  # validation names the number that became infinite
+        return float(np.float32(value))
+
+
 def _float32(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: float(np.float32(value)) if isinstance(value, float | np.floating) else value
+        name: _rounded(value) if isinstance(value, float | np.floating) else value
         for name, value in options.items()
     }
 
@@ -145,6 +150,17 @@ def _wire(drafts: Sequence[NodeDraft]) -> tuple[Node, ...]:
         chain = {"x": f"{nodes[-1].name}/output/y"} if draft.chained and nodes else None
         nodes.append(replace(draft.node, sources=chain or draft.node.sources))
     return tuple(nodes)
+
+
+def _origins(steps: Sequence[StepDraft]) -> list[int]:
+    """For each step, the number that seeds its data."""
+    origins = list(range(len(steps)))
+    for number, draft in enumerate(steps):
+        if draft.same_as is not None:
+            if not 0 <= draft.same_as <= number:
+                raise InvalidCase(f"step {number}: same_as={draft.same_as} is no earlier step")
+            origins[number] = origins[draft.same_as]
+    return origins
 
 
 class _Source:
@@ -163,12 +179,15 @@ class _Source:
         wish = self.wishes.get(name, default)
         if name in self.arrays or wish is None:
             return
-        if isinstance(wish, Draw):
-            shape = shape if wish.shape is None else wish.shape
-            self.arrays[name] = draw(wish, shape, seed_of(*self.seed, name))
-            return
-        values = np.asarray(wish)
-        self.arrays[name] = values.astype(np.int64 if values.dtype.kind in "iu" else np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(wish, Draw):
+                shape = shape if wish.shape is None else wish.shape
+                values = draw(wish, shape, seed_of(*self.seed, name))
+            else:
+                values = np.asarray(wish)
+            if not values.size or values.dtype.kind in "cOSU":
+                raise InvalidCase(f"{name} must hold one or more real numbers")
+            self.arrays[name] = values.astype(np.int64 if is_integer(values) else np.float32)
         if not np.isfinite(self.arrays[name]).all():
             raise InvalidCase(f"{name} holds a value that is not finite in float32")
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from backproof.arrays import Tensors
+from backproof.backends.numpy import NumpyBackend
+from backproof.backends.replay import Replay, replay
 from backproof.compare import targets
 from backproof.dtypes import EPS, HALF
 from backproof.errors import BackproofError
@@ -30,6 +32,11 @@ def calibrate(case: Case, expected: dict[int, Tensors]) -> Golden:
             f"in float32 a backend could skip every {' and '.join(roles)} tensor and pass. "
             "Use larger values, and stay clear of kinks and cancellation."
         )
+    if name := _inexact(golden, "float32"):
+        raise Refused(
+            f"{name} is declared exact, but float32 arithmetic does not give it bit for bit. "
+            "Use values with fewer bits, or take it out of `exact`."
+        )
     half = [d for d in HALF if strain(golden, d) < 1]
     return replace(golden, dtypes=(*golden.dtypes, *half))
 
@@ -41,7 +48,7 @@ def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[s
         for step, tensors in expected.items()
     }
     for run in range(NOISY_RUNS):
-        steps = _noisy_steps(case, "float32", run)
+        steps = _steps(noisy_replay(case, "float32", run))
         for step, tensors in expected.items():
             for name, value in tensors.items():
                 # In float32 a weight is its own master copy.
@@ -56,7 +63,21 @@ def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[s
 def strain(golden: Golden, dtype: str) -> float:
     """Below 1 if the case is both sharp and stable in a 16-bit dtype; the lower, the more so."""
     sharpest = min(role_sharpness(golden, dtype).values())
-    return math.inf if sharpest < 0.5 else max(1 / sharpest, _instability(golden, dtype))
+    if sharpest < 0.5 or _inexact(golden, dtype):
+        return math.inf
+    return max(1 / sharpest, _instability(golden, dtype))
+
+
+def _inexact(golden: Golden, dtype: str) -> str | None:
+    """An exact tensor that the NumPy backend misses. Noisy runs would miss every one."""
+    if not golden.case.exact:
+        return None
+    steps = _steps(replay(NumpyBackend(), golden.case, dtype))
+    for target in targets(golden, dtype):
+        actual = steps[target.step].get(target.name)
+        if target.name in golden.case.exact and actual is not None and target.worst(actual):
+            return target.name
+    return None
 
 
 def _instability(golden: Golden, dtype: str) -> float:
@@ -64,7 +85,7 @@ def _instability(golden: Golden, dtype: str) -> float:
     wanted = [target for target in targets(golden, dtype) if target.absolute]
     worst = 0.0
     for run in range(STABILITY_RUNS):
-        steps = _noisy_steps(golden.case, dtype, run)
+        steps = _steps(noisy_replay(golden.case, dtype, run))
         with np.errstate(all="ignore"):
             worst = max([worst, *(t.worst(steps[t.step][t.name]) for t in wanted)])
         if worst > 2:
@@ -72,8 +93,7 @@ def _instability(golden: Golden, dtype: str) -> float:
     return worst
 
 
-def _noisy_steps(case: Case, dtype: str, run: int) -> dict[int, Tensors]:
-    done = noisy_replay(case, dtype, run)
+def _steps(done: Replay) -> dict[int, Tensors]:
     if done.status:
         raise Refused(f"the NumPy backend cannot run it: {done.message}\n{done.output}")
     return done.steps

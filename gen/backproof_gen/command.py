@@ -43,7 +43,7 @@ def record(
     if out is None and (source or not (check or suite.folder == CHECKOUT)):
         raise click.UsageError("say with --out DIR where the goldens go")
     cases = collection.cases_from_script(source) if source else collection.built_in_cases()
-    known = sorted(cases.keys() | suite.on_disk())
+    known = sorted({*cases, *suite.manifest, *suite.on_disk()})
     chosen = [cases[id] for id in select(known, globs) if id in cases]
 
     outcomes = []
@@ -61,5 +61,6 @@ def record(
         counts["written" if written else state] += 1
         if state != "current":
             click.echo(visible(f"{'wrote' if written else state} {id}: {reason}"))
-    click.echo(f"{suite.folder}: " + ", ".join(f"{n} {state}" for state, n in counts.items()))
+    summary = ", ".join(f"{n} {state}" for state, n in counts.items())
+    click.echo(f"{suite.folder}: {summary or 'nothing to record'}")
     context.exit(int(bool(counts.keys() - {"current"}) if check else "refused" in counts))

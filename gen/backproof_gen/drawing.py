@@ -3,11 +3,14 @@
 import hashlib
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from backproof.arrays import Array, Shape
+from backproof.errors import InvalidCase
+
+Kind: TypeAlias = Literal["signed", "positive", "integer", "mask", "one_hot"]
 
 
 def seed_of(*words: object) -> int:
@@ -34,8 +37,27 @@ class Draw:
     _: KW_ONLY
     high: float = 1.0
     low: float = 0.0
-    kind: Literal["signed", "positive", "integer", "mask", "one_hot"] = "signed"
+    kind: Kind = "signed"
     bits: int = 24
+
+    def __post_init__(self) -> None:
+        if self.shape is not None and not _is_shape(self.shape):
+            raise InvalidCase(
+                f"{self.shape!r} is not a shape, which is a tuple of positive integers. "
+                "Give values as a list or an array."
+            )
+        if self.kind not in get_args(Kind):
+            raise InvalidCase(f"a Draw's kind is one of {get_args(Kind)}, not {self.kind!r}")
+        if not self.low <= self.high:
+            raise InvalidCase(f"a Draw needs low <= high, but has {self.low} and {self.high}")
+        if not 1 <= self.bits <= 24:
+            raise InvalidCase(f"a Draw keeps from 1 to 24 bits, not {self.bits}")
+
+
+def _is_shape(shape: object) -> bool:
+    return isinstance(shape, tuple) and all(
+        isinstance(size, int | np.integer) and size > 0 for size in shape
+    )
 
 
 def draw(wish: Draw, shape: Shape, seed: int) -> Array:

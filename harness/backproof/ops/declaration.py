@@ -1,5 +1,6 @@
 """How an op is declared. Validation, data drawing, `show` and the reference derive from this."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar
@@ -87,9 +88,11 @@ def declared(table: Mapping[str, type[O]], kind: str, options: Mapping[str, Any]
         hint = did_you_mean(kind, table) or f" Known: {', '.join(table)}."
         raise InvalidCase(f"{kind!r} is not declared.{hint}")
     fields = table[kind].__struct_fields__
-    for name in options:
+    for name, value in options.items():
         if name not in fields:
             raise InvalidCase(f"{kind} has no option {name!r}.{did_you_mean(name, fields)}")
+        if isinstance(value, float) and not math.isfinite(value):  # JSON cannot hold it
+            raise InvalidCase(f"the option {name} of {kind} is not finite")
     try:
         return msgspec.convert(options, table[kind])
     except msgspec.ValidationError as error:

@@ -1,0 +1,33 @@
+"""The goldens that ship."""
+
+from collections import defaultdict
+
+import pytest
+
+from backproof.dtypes import DTYPES
+from backproof_gen.collection import built_in_cases
+
+
+def test_the_goldens_are_under_20_mb(suite):
+    assert 0 < sum(path.stat().st_size for path in suite.folder.rglob("*")) < 20_000_000
+
+
+def test_each_family_has_cases_in_every_dtype(suite):
+    offered = defaultdict(set)
+    for id in suite.ids:
+        family = offered[id.partition("/")[0]]
+        if len(family) < len(DTYPES):
+            family.update(suite.load(id).dtypes)
+    assert offered.keys() >= {"rnn", "lstm", "gru", "optimizer", "model"}
+    assert offered == {family: set(DTYPES) for family in offered}
+
+
+def test_scripts_files_and_manifest_name_the_same_cases(suite):
+    assert sorted(built_in_cases()) == suite.on_disk() == sorted(suite.manifest)
+
+
+@pytest.mark.slow
+def test_the_goldens_are_what_the_recorder_gives(cli, suite):
+    done = cli("record", "--check")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout == f"{suite.folder}: {len(suite.ids)} current\n"
