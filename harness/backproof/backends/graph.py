@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from backproof.arrays import Array, Gradient, Tensors, dense
+import numpy as np
+
+from backproof.arrays import Array, Gradient, SparseRows, Tensors, dense
 from backproof.backends.base import Backend
 from backproof.errors import Unsupported
 from backproof.model.case import Case, Step
@@ -24,7 +26,10 @@ class Layer:
         self.dtype = dtype
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        """Return the outputs by name. An optional input that the step omits is absent."""
+        """Return the outputs by name. An optional input that the step omits is absent.
+
+        The inputs may be overwritten. The weights are the optimizer's, and must stay as they are.
+        """
         raise NotImplementedError
 
     def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
@@ -84,7 +89,7 @@ class OpBackend(Backend):
             seeds = dict(step.tensors)
             if loss and "label" in step.tensors:
                 y = f"{case.nodes[-1].name}/output/y"
-                tensors["loss"], dy = loss(tensors[y], step.tensors["label"])
+                tensors["loss"], dy = map(_copy, loss(_copy(tensors[y]), step.tensors["label"]))
                 _add(seeds, with_role(y, "upstream"), dy)
             gradients = {} if case.nodes else case.gradients(step)
             if trains and step.differentiates:
@@ -109,8 +114,10 @@ def _add(sums: Tensors, name: str, term: Array) -> None:
 
 
 def _copy(value: Any) -> Any:
-    """Layers may reuse their buffers, and optimizers may overwrite a gradient."""
-    return value.copy() if hasattr(value, "copy") else value
+    """Layers, losses and optimizers may share their buffers and overwrite what they are given."""
+    if isinstance(value, SparseRows):
+        return value._replace(rows=_copy(value.rows), values=_copy(value.values))
+    return None if value is None else np.asarray(value).copy()
 
 
 def _forward(
@@ -122,7 +129,7 @@ def _forward(
         inputs |= {port: _copy(tensors[source]) for port, source in node.sources.items()}
         if step.carry:
             for port, output in OPS[node.op].carries.items():
-                inputs[port] = previous[f"{node.name}/output/{output}"]
+                inputs[port] = _copy(previous[f"{node.name}/output/{output}"])
         own = select(weights, node.name, "weight")
         outputs = layers[node.name].forward(inputs, own, step.mode == "train")
         tensors |= qualify({k: _copy(v) for k, v in outputs.items()}, node.name, "output")
@@ -140,7 +147,7 @@ def _backward(
         found = layers[node.name].backward(select(seeds, node.name, "upstream"))
         for name, gradient in found.items():
             if name not in ports:
-                gradients[f"{node.name}/weight/{name}"] = gradient
+                gradients[f"{node.name}/weight/{name}"] = _copy(gradient)
                 tensors[f"{node.name}/grad/{name}"] = _copy(dense(gradient))
             elif name in given and ports[name].kind == "real":
                 tensors[f"{node.name}/dx/{name}"] = _copy(dense(gradient))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import os
 import re
 import sys
+from collections.abc import Collection
 from importlib.metadata import EntryPoint, distributions, entry_points
+from pathlib import Path
 from typing import Any, get_args
 
 from backproof.backends.base import Backend, Scope
@@ -49,8 +50,10 @@ def load_backend(name: str, /, **options: str) -> Backend:
     try:
         kind = point.load() if point else _import_class(name)
         backend = _construct(name, kind, options)
-    except BackproofError:
-        raise
+        _validate(name, backend)
+    except BackproofError as error:
+        # A subclass from the backend's own file could not be unpickled outside the worker.
+        raise BackproofError(str(error)) from error
     except ModuleNotFoundError as error:
         hint = install_hint(point) if point else "Install it, or check the name."
         raise BackproofError(
@@ -58,7 +61,6 @@ def load_backend(name: str, /, **options: str) -> Backend:
         ) from None
     except (Exception, SystemExit) as error:
         raise BackproofError(f"backend {name} failed to load: {summarise(error)}") from error
-    _validate(name, backend)
     return backend
 
 
@@ -69,6 +71,10 @@ def _entry_point(name: str) -> EntryPoint:
     if name not in points:
         hint = did_you_mean(name, points) or f" Registered: {', '.join(points)}."
         raise BackproofError(f"unknown backend {name!r}.{hint}")
+    if len(rivals := {f"{p.module}:{p.attr}" for p in entry_points(group=GROUP, name=name)}) > 1:
+        raise BackproofError(
+            f"several packages register a backend {name!r}. Name {' or '.join(sorted(rivals))}."
+        )
     return points[name]
 
 
@@ -77,8 +83,8 @@ def _import_class(reference: str) -> Any:
     if source.endswith(".py"):
         module = import_file(source)
     else:
-        if os.curdir not in sys.path:
-            sys.path.append(os.curdir)
+        if (here := str(Path.cwd())) not in sys.path:
+            sys.path.append(here)
         module = importlib.import_module(source)
     if not hasattr(module, name):
         classes = [k for k, v in vars(module).items() if _is_backend(v)]
@@ -121,12 +127,14 @@ def _validate(name: str, backend: Backend) -> None:
         listed += [("ops", backend.ops, OPS), ("optimizers", backend.optimizers, OPTIMIZERS)]
         listed += [("losses", backend.losses, LOSSES)]
     for attribute, values, known in listed:
-        if isinstance(values, str) or not hasattr(values, "__iter__"):
+        if isinstance(values, str) or not isinstance(values, Collection):
             raise BackproofError(f"backend {name}: {attribute} must be a collection of names")
         for value in values:
             if value not in tuple(known):
                 hint = did_you_mean(str(value), known) or f" Known: {', '.join(known)}."
                 raise BackproofError(f"backend {name}: {attribute} has {value!r}.{hint}")
+    if not isinstance(backend.version, str):
+        raise BackproofError(f"backend {name}: version must be a string")
     try:
         inspect.signature(backend.run).bind(None, None)
     except TypeError:

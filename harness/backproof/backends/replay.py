@@ -2,10 +2,12 @@
 
 import traceback
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from backproof.arrays import Array, Tensors
 from backproof.backends.base import Backend, Scope
@@ -41,7 +43,7 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
     steps = judged_steps(case, backend.scope)
     try:
         _require_fit(backend, case, dtype)
-        yielded = backend.run(prepare(case, dtype), dtype)
+        yielded = backend.run(_private(case, dtype), dtype)
         if yielded is None or isinstance(yielded, Mapping):
             raise _Malformed("run() must yield one mapping for each step, not return a value")
         # Asking for one more step shows a surplus, and lets the backend finish its work.
@@ -61,6 +63,12 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
         inside = error.__traceback__ and error.__traceback__.tb_next
         done.output = _printable("".join(traceback.format_exception(type(error), error, inside)))
     return done
+
+
+def _private(case: Case, dtype: str) -> Case:
+    """A backend that pops an option must not change the case for the judge or the next dtype."""
+    mutable = ("nodes", "optimizer", "strides", "mesh", "placements")
+    return replace(prepare(case, dtype), **{k: deepcopy(getattr(case, k)) for k in mutable})
 
 
 def _printable(text: object) -> str:
