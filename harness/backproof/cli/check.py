@@ -1,10 +1,12 @@
 """`backproof check`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from backproof.cli import options as shared
+from backproof.cli.signals import fatal_signals
 
 
 def _is_glob(word: str) -> bool:
@@ -77,7 +79,10 @@ def check(
         timeout or DEFAULT_TIMEOUT,
         in_process,
     )
-    suite = Suite(goldens)
+    folder = goldens
+    if in_process:  # the backend may change the working directory
+        folder, json_file = goldens and goldens.absolute(), json_file and json_file.absolute()
+    suite = Suite(folder)
     ids = suite.select(globs)
     with progress("checking", len(ids), bar=not in_process) as advance:
         failing = 0
@@ -87,14 +92,17 @@ def check(
             failing += sum(result.status in FAILING for result in results)
             advance(f"{failing} failing" if failing else "")
 
-        report = runner.check(suite, ids, settings, note)
+        with fatal_signals() if in_process else nullcontext():
+            report = runner.check(suite, ids, settings, note)
     report = replace(report, goldens=goldens and str(goldens))
 
     from backproof.files import write_atomically
     from backproof.reports.json_report import to_json
     from backproof.reports.terminal import open_console, print_report
 
-    print_report(report, open_console())
-    if json_file:
-        write_atomically(json_file, to_json(report))
+    try:
+        print_report(report, open_console())
+    finally:  # a reader that closes the pipe early must not cost the file
+        if json_file:
+            write_atomically(json_file, to_json(report))
     context.exit(EXIT_CODES[report.verdict])

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from backproof import __version__
+from backproof.cli.signals import unwind_on_termination
 from backproof.errors import BackproofError
 
 COMMANDS = {
@@ -43,14 +44,8 @@ def backproof() -> None:
     """
 
 
-def _interrupt(number: int, frame: object) -> NoReturn:
-    raise KeyboardInterrupt(number)
-
-
 def main() -> NoReturn:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+    unwind_on_termination()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -17,9 +17,16 @@ REASONS = 8
 _COLOURS = {"pass": "green", "unsupported": "yellow", **dict.fromkeys(FAILING, "red")}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which here says that the backend is wrong."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 def open_console(*, stderr: bool = False) -> Console:
     """A console that takes all text literally, and leaves long lines whole for copying."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def plain_table(*headers: str, left: int = 1) -> Table:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from backproof.errors import BackproofError
 from backproof.runner.worker import Lost, Worker
 
 if TYPE_CHECKING:
@@ -30,7 +31,10 @@ class Session:
 
     @cached_property
     def _description(self) -> tuple[Scope, str]:
-        description: tuple[Scope, str] = self._worker.call("describe")
+        try:
+            description: tuple[Scope, str] = self._worker.call("describe")
+        except Lost as lost:
+            raise BackproofError(f"backend {self.name} did not start: {lost}") from None
         return description
 
     @property

@@ -73,11 +73,13 @@ class Worker:
     def close(self, *, at_once: bool = False) -> None:
         """End the process and all that it started. May be called from another thread."""
         self._closed = True
-        if not at_once and self._ready:
-            with suppress(OSError, subprocess.TimeoutExpired):
-                self._channel.shutdown(socket.SHUT_WR)
-                self._process.wait(5)
-        self._stop()
+        try:
+            if not at_once and self._ready:
+                with suppress(OSError, subprocess.TimeoutExpired):
+                    self._channel.shutdown(socket.SHUT_WR)
+                    self._process.wait(5)
+        finally:  # Ctrl-C during the wait must not spare the worker's children
+            self._stop()
 
     def _start(self) -> None:
         if self._closed:
