@@ -1,0 +1,40 @@
+"""Run a node's ONNX graph in an inference session."""
+
+import onnxruntime
+
+from backproof.arrays import Tensors
+from backproof.backends.graph import Layer
+from backproof.backends.onnxruntime.builder import Builder
+from backproof.model.spec import Node
+
+
+class OnnxLayer(Layer):
+    """Weights are initializers, as in an exported model, so the runtime packs them in advance.
+
+    They never change, since a forward backend is judged only up to the first update.
+    """
+
+    def __init__(self, node: Node, dtype: str) -> None:
+        super().__init__(node, dtype)
+        self.options = node.options
+        self.sessions: dict[object, onnxruntime.InferenceSession] = {}
+
+    def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        """Add the op's nodes, and return the value that holds each output."""
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        signature = (training, frozenset((name, array.ndim) for name, array in inputs.items()))
+        if signature not in self.sessions:
+            graph = Builder(inputs)
+            self.sessions[signature] = _start(graph.model(self.build(graph, weights, training)))
+        session = self.sessions[signature]
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _start(model: bytes) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    # Starting a thread pool for each session would take longer than the case.
+    settings.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])

@@ -1,0 +1,159 @@
+"""The recurrent layers, on `torch.nn.RNN`, `LSTM` and `GRU`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from backproof.arrays import Tensors
+from backproof.backends.torch.layer import TorchLayer, Values
+from backproof.errors import Unsupported
+from backproof.layouts import SweepWeights, from_sweeps, to_sweeps
+
+
+class Recurrent(TorchLayer):
+    """One module runs the whole stack where it can. Otherwise each layer is a module.
+
+    That is so with dropout, since a module draws its own masks, and with `reverse`, which
+    PyTorch has only as the second half of a bidirectional layer. The first half then has zero
+    weights, and its results are dropped.
+    """
+
+    kind: type[torch.nn.RNNBase]
+    states: tuple[str, ...] = ("h",)
+
+    def cell_arguments(self) -> dict[str, Any]:
+        if (self.options["activation"], self.options["gate_activation"]) != ("tanh", "sigmoid"):
+            raise Unsupported("PyTorch's LSTM and GRU have fixed activations")
+        return {}
+
+    def build(self, weights: Tensors) -> torch.nn.Module:
+        options = self.options
+        if options["recurrent_dropout"]:
+            raise Unsupported("PyTorch has no dropout on the recurrent state")
+        self.reverse = options["direction"] == "reverse"
+        self.directions = 2 if options["direction"] == "bidirectional" else 1
+        depth = 1 if self.reverse or options["dropout"] else options["layers"]
+        ends = {"forward": [""], "reverse": ["_reverse"], "bidirectional": ["", "_reverse"]}
+        self.names = [
+            [
+                f"{layer // depth}.{field}_l{layer % depth}{end}"
+                for field in SweepWeights._fields[: 4 if options["biases"] else 2]
+            ]
+            for layer in range(options["layers"])
+            for end in ends[options["direction"]]
+        ]
+        return torch.nn.ModuleList(
+            self.kind(
+                len(weights[f"kernel_l{first}"]),
+                options["units"],
+                num_layers=depth,
+                bias=bool(options["biases"]),
+                batch_first=not options["time_major"],
+                bidirectional=options["direction"] != "forward",
+                **self.cell_arguments(),
+                **self.factory,
+            )
+            for first in range(0, options["layers"], depth)
+        )
+
+    def to_torch(self, weights: Tensors) -> Tensors:
+        parameters: Tensors = {}
+        for names, sweep in zip(self.names, to_sweeps(self.node, weights, "torch"), strict=True):
+            parameters.update(zip(names, sweep, strict=False))
+        if self.reverse:
+            parameters |= {
+                name.removesuffix("_reverse"): np.zeros_like(value)
+                for name, value in parameters.items()
+            }
+        return parameters
+
+    def from_torch(self, gradients: Tensors) -> Tensors:
+        sweeps = [[gradients[name] for name in names] for names in self.names]
+        return from_sweeps(self.node, sweeps, "torch")
+
+    def call(self, inputs: Values) -> Values:
+        options, y, lengths = self.options, inputs["x"], inputs.get("lengths")
+        if lengths is not None and options["padded_output"] == "repeat":
+            raise Unsupported("PyTorch pads outputs with a constant, not with the latest output")
+        finals = []
+        for number, initial in enumerate(self.initial_states(inputs)):
+            if number and options["dropout"] and self.module.training:
+                y = y * inputs["dropout_mask"][number - 1] / (1 - options["dropout"])
+            run = self.run_reverse if self.reverse else self.run
+            y, final = run(self.module[number], y, initial, lengths)
+            finals.append(final)
+
+        outputs = {
+            f"{name}_n": torch.cat([final[index] for final in finals])
+            for index, name in enumerate(self.states)
+        }
+        if not options["return_sequences"]:
+            y = torch.cat(outputs["h_n"][-self.directions :].unbind(), dim=1)
+        elif options["output_order"] == "processing":
+            y = y.flip(0 if options["time_major"] else 1)
+        return {"y": y, **outputs}
+
+    def initial_states(self, inputs: Values) -> list[list[torch.Tensor]]:
+        """For each module its states, or none. An LSTM takes both of them or neither."""
+        given = [inputs.get(f"{name}0") for name in self.states]
+        like = next((state for state in given if state is not None), None)
+        if like is None:
+            return [[] for _ in self.module]
+        states = [torch.zeros_like(like) if state is None else state for state in given]
+        # cuDNN refuses a state that is not contiguous.
+        chunks = [state.contiguous().chunk(len(self.module)) for state in states]
+        return [list(own) for own in zip(*chunks, strict=True)]
+
+    def run(
+        self,
+        module: torch.nn.RNNBase,
+        x: torch.Tensor,
+        initial: list[torch.Tensor],
+        lengths: torch.Tensor | None,
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        paired = len(self.states) > 1
+        hx = (tuple(initial) if paired else initial[0]) if initial else None
+        if lengths is None:
+            y, final = module(x, hx)
+        else:
+            first = module.batch_first
+            packed = pack_padded_sequence(x, lengths.cpu(), first, enforce_sorted=False)
+            y, final = module(packed, hx)
+            y, _ = pad_packed_sequence(y, first, total_length=x.shape[1 if first else 0])
+        return y, list(final) if paired else [final]
+
+    def run_reverse(
+        self,
+        module: torch.nn.RNNBase,
+        x: torch.Tensor,
+        initial: list[torch.Tensor],
+        lengths: torch.Tensor | None,
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        both = [torch.cat([torch.zeros_like(state), state]) for state in initial]
+        y, final = self.run(module, x, both, lengths)
+        return y[..., module.hidden_size :], [state[1:] for state in final]
+
+
+class RNN(Recurrent):
+    kind = torch.nn.RNN
+
+    def cell_arguments(self) -> dict[str, Any]:
+        if self.options["activation"] not in ("tanh", "relu"):
+            raise Unsupported("PyTorch's RNN has only tanh and relu")
+        return {"nonlinearity": self.options["activation"]}
+
+
+class LSTM(Recurrent):
+    kind = torch.nn.LSTM
+    states = ("h", "c")
+
+
+class GRU(Recurrent):
+    kind = torch.nn.GRU
+
+    def cell_arguments(self) -> dict[str, Any]:
+        if not self.options["reset_after"]:
+            raise Unsupported("PyTorch's GRU resets after the product")
+        return super().cell_arguments()

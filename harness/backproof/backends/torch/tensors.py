@@ -1,0 +1,21 @@
+"""Move arrays into PyTorch and back."""
+
+import numpy as np
+import torch
+
+from backproof.arrays import Array
+from backproof.dtypes import numpy_dtype
+
+
+def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
+    """Keep the strides. On the CPU the tensor shares the array's memory."""
+    if array.dtype.name == "bfloat16":  # PyTorch does not know the dtype of ml_dtypes.
+        return to_tensor(array.view(np.int16), device).view(torch.bfloat16)
+    return torch.from_numpy(array).to(device)
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return to_array(tensor.detach().view(torch.int16)).view(numpy_dtype("bfloat16"))
+    array: Array = tensor.numpy(force=True)
+    return array

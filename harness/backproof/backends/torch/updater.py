@@ -1,0 +1,148 @@
+"""Drive a `torch.optim` optimizer as a training loop does: unscale, clip, step."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
+
+import torch
+
+from backproof.arrays import Gradient, Tensors, dense
+from backproof.backends.graph import Updater
+from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.errors import Unsupported
+from backproof.model.spec import Optimizer
+from backproof.ops import OPTIMIZERS
+from backproof.ops.declaration import declared
+
+Implementation: TypeAlias = Literal["single", "foreach", "fused"]
+
+
+class TorchUpdater(Updater):
+    """Where a weight has a master, that is the parameter and the weight is a cast of it."""
+
+    kind: type[torch.optim.Optimizer]
+    slots: Mapping[str, str]
+    """PyTorch's name for each slot."""
+    has_fused = False
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        state: dict[str, Tensors],
+        device: torch.device,
+        implementation: Implementation,
+    ) -> None:
+        super().__init__(optimizer, state)
+        self.options = optimizer.options
+        self.device = device
+        self.implementation = implementation
+        if self.options["clip_norm"] and not self.options["clip_guard"]:
+            raise Unsupported("PyTorch's clip_grad_norm_ adds 1e-6 to the norm")
+        if implementation == "fused" and not self.has_fused:
+            raise Unsupported("PyTorch fuses only SGD, Adam and Adagrad")
+
+        self.parameters = {
+            name: torch.nn.Parameter(to_tensor(parts.get("master", parts["weight"]), device))
+            for name, parts in state.items()
+        }
+        self.dtypes = {parameter.dtype for parameter in self.parameters.values()}
+        switch = (
+            {"fused": True}
+            if implementation == "fused"
+            else {"foreach": implementation == "foreach"}
+        )
+        with self.scalar_precision():
+            self.engine = self.kind(
+                self.parameters.values(), **self.arguments(), **self.decay_arguments(), **switch
+            )
+            self.resume()
+        self.scaler = self.make_scaler()
+
+    def arguments(self) -> dict[str, Any]:
+        """The rule's own arguments to `kind`."""
+        raise NotImplementedError
+
+    def decay_arguments(self) -> dict[str, Any]:
+        if self.options["weight_decay"]:
+            raise Unsupported("PyTorch decouples weight decay only in Adam and NAdam")
+        return {"weight_decay": self.options["l2"]}
+
+    def counters(self) -> dict[str, torch.Tensor]:
+        """The scalars in a parameter's state after `initial_step` updates."""
+        return {"step": torch.tensor(float(self.options["initial_step"]))}
+
+    def resume(self) -> None:
+        """Load the given slots as a checkpoint. Without any, PyTorch makes its own state."""
+        given = any(self.slots.keys() & parts.keys() for parts in self.state.values())
+        if not given and not self.options["initial_step"]:
+            return
+        checkpoint = self.engine.state_dict()
+        for index, (name, parameter) in enumerate(self.parameters.items()):
+            saved = {self.slots[slot]: torch.zeros_like(parameter) for slot in self.used_slots()}
+            saved |= checkpoint["state"].get(index, {}) | self.counters()
+            for slot in self.slots.keys() & self.state[name].keys():
+                saved[self.slots[slot]] = to_tensor(self.state[name][slot], self.device)
+            checkpoint["state"][index] = saved
+        self.engine.load_state_dict(checkpoint)
+
+    def used_slots(self) -> tuple[str, ...]:
+        return declared(OPTIMIZERS, self.optimizer.kind, self.options).slots()
+
+    def make_scaler(self) -> torch.amp.GradScaler:
+        """`rescale` undoes a loss scale, here one that never grows."""
+        rescale = self.options["rescale"]
+        if torch.float64 in self.dtypes and math.frexp(rescale)[0] != 0.5:
+            raise Unsupported("PyTorch's GradScaler holds its scale in float32")
+        # A fused optimizer unscales in its kernel, unless clipping has to come in between.
+        in_kernel = self.implementation == "fused" and not self.clips
+        if rescale != 1 and torch.float16 in self.dtypes and not in_kernel:
+            raise Unsupported("PyTorch's GradScaler refuses to unscale float16 gradients")
+        scaler = torch.amp.GradScaler(
+            self.device.type, 1 / rescale, growth_interval=2**31 - 1, enabled=rescale != 1
+        )
+        scaler.scale(torch.ones((), device=self.device))  # The first loss sets up its state.
+        return scaler
+
+    @property
+    def clips(self) -> bool:
+        return bool(self.options["clip_value"] or self.options["clip_norm"])
+
+    def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
+        for name, parameter in self.parameters.items():
+            parameter.grad = to_tensor(dense(gradients[name]), self.device).to(parameter.dtype)
+        if self.clips:
+            self.scaler.unscale_(self.engine)
+            self.clip()
+        self.engine.param_groups[0]["lr"] = learning_rate
+        with self.scalar_precision():
+            self.scaler.step(self.engine)
+        self.scaler.update()
+        return {name: self.read(name) for name in self.parameters}
+
+    def clip(self) -> None:
+        parameters, foreach = list(self.parameters.values()), self.implementation != "single"
+        if limit := self.options["clip_value"]:
+            torch.nn.utils.clip_grad_value_(parameters, limit, foreach=foreach)
+            return
+        for group in [parameters] if self.options["clip_scope"] == "global" else parameters:
+            torch.nn.utils.clip_grad_norm_(group, self.options["clip_norm"], foreach=foreach)
+
+    def read(self, name: str) -> Tensors:
+        parameter, given = self.parameters[name], self.state[name]
+        held = self.engine.state[parameter]
+        parts = {slot: held[theirs] for slot, theirs in self.slots.items() if theirs in held}
+        parts["weight"] = parameter.to(getattr(torch, given["weight"].dtype.name))
+        if "master" in given:
+            parts["master"] = parameter
+        return {part: to_array(value) for part, value in parts.items()}
+
+    @contextmanager
+    def scalar_precision(self) -> Iterator[None]:
+        """Optimizers keep scalars such as NAdam's momentum product in the default dtype."""
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64 if torch.float64 in self.dtypes else torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(before)
