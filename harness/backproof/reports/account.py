@@ -1,0 +1,45 @@
+"""What the report files say about one result. Each format only lays it out."""
+
+from typing import Literal, NamedTuple
+
+from backproof.report import Report
+from backproof.reports.wording import rerun_command
+from backproof.results import FAILING, Result
+from backproof.text import visible
+
+Standing = Literal["blocking", "known", "unsupported", "pass"]
+"""What a result means for the run, the gravest first."""
+
+
+class Part(NamedTuple):
+    name: str
+    text: str
+
+
+def standing(result: Result) -> Standing:
+    """`known` is a failure that the baseline lists."""
+    if result.blocks:
+        return "blocking"
+    if result.status in FAILING:
+        return "known"
+    return "pass" if result.status == "pass" else "unsupported"
+
+
+def outcome(result: Result) -> str:
+    """The status, qualified where it alone would mislead about the run."""
+    if result.blocks == (result.status in FAILING):
+        return result.status
+    return f"{'unexpected' if result.blocks else 'expected'} {result.status}"
+
+
+def account(report: Report, result: Result) -> list[Part]:
+    """The parts that have text, in reading order, with control characters spelt out."""
+    failed = standing(result) in ("blocking", "known")
+    texts = {
+        "Message": result.message,
+        "Reason": result.reason,
+        "Diagnosis": result.diagnosis or "",
+        "Output": result.output if failed else "",
+        "Rerun": rerun_command(report, result) if failed else "",
+    }
+    return [Part(name, visible(text).rstrip()) for name, text in texts.items() if text.strip()]

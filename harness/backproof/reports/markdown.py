@@ -1,0 +1,111 @@
+"""Reports as Markdown for a GitHub job summary.
+
+Foreign text is always set as code: elsewhere GitHub links addresses and @names, escaped or not.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from backproof.report import Report, Verdict
+from backproof.reports.account import Standing, account, outcome, standing
+from backproof.reports.scoreboard import Cell, scoreboard
+from backproof.reports.wording import conclusion, title
+from backproof.results import Result
+from backproof.text import visible
+
+# GitHub drops a summary of over 1 MiB whole, and a step may write other things to it.
+LISTED_BYTES = 400_000
+MAX_LISTED = 50
+MAX_FAMILIES = 40
+MAX_CHARACTERS = 2000
+MAX_CELL_CHARACTERS = 200
+
+_VERDICTS: dict[Verdict, str] = {"conforms": "✅", "fails": "❌", "none": "⚠️"}
+_MARKS: dict[Standing, str] = {"blocking": "❌", "known": "🟡", "unsupported": "⚪", "pass": "✅"}
+
+
+def to_markdown(reports: Sequence[Report]) -> str:
+    blocks = ["# backproof"]
+    blocks += [f"{_VERDICTS[report.verdict]} {_span(conclusion(report))}" for report in reports]
+    blocks += _scoreboard(reports)
+    for report in reports:
+        blocks += _section(report, LISTED_BYTES // len(reports))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _scoreboard(reports: Sequence[Report]) -> Iterator[str]:
+    families, rows = scoreboard(reports)
+    if not families:
+        return
+    shown = families[:MAX_FAMILIES]
+    lines = [["Passed", *map(_cell_span, shown)], [":--"] * (len(shown) + 1)]
+    lines += [[_cell_span(label), *map(_score, cells[:MAX_FAMILIES])] for label, cells in rows]
+    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    if left_out := len(families) - len(shown):
+        yield _more(left_out, "families")
+
+
+def _score(cell: Cell | None) -> str:
+    if cell is None:
+        return "not run"
+    return "<br>".join([f"{_MARKS[cell.standing]} {cell.passed}/{cell.total}", *cell.notes])
+
+
+def _section(report: Report, room: int) -> Iterator[str]:
+    yield f"## {_VERDICTS[report.verdict]} {_span(title(report))}"
+    problems = (f"❌ **problem** {_span(problem)}" for problem in report.problems)
+    yield from _capped(problems, len(report.problems), "problems", room // 4)
+
+    failures = report.failures + [r for r in report.results if standing(r) == "known"]
+    listed = (_failure(report, result) for result in failures)
+    yield from _capped(listed, len(failures), "failures", room - room // 4)
+
+
+def _failure(report: Report, result: Result) -> str:
+    name = _span(f"{result.case} {result.dtype}")
+    parts = chain.from_iterable((name, _block(text)) for name, text in account(report, result))
+    body = "\n\n".join(parts)
+    if not result.blocks:
+        body = f"<details><summary>Details</summary>\n\n{body}\n\n</details>"
+    return f"### {_MARKS[standing(result)]} {outcome(result)} {name}\n\n{body}"
+
+
+def _capped(blocks: Iterable[str], count: int, what: str, room: int) -> Iterator[str]:
+    for block in islice(blocks, MAX_LISTED):
+        room -= len(block.encode())
+        if room < 0:
+            break
+        count -= 1
+        yield block
+    if count:
+        yield _more(count, what)
+
+
+def _more(count: int, what: str) -> str:
+    return f"**Not listed: {count} more {what}.** The `--html` and `--json` reports have them all."
+
+
+def _shortened(text: str, limit: int) -> str:
+    """Keep both ends: a message leads with its point, and a traceback ends with it."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
+
+
+def _block(text: str) -> str:
+    """Indented, since no content can close such a block, as it could a fence."""
+    return "\n".join(f"    {line}" for line in _shortened(text, MAX_CHARACTERS).split("\n"))
+
+
+def _span(text: str, limit: int = MAX_CHARACTERS) -> str:
+    text = _shortened(" ".join(visible(text).split()), limit)
+    text = re.sub("`{32}(?=`)", r"\g<0> ", text)  # parsers limit the length of a delimiter
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def _cell_span(text: str) -> str:
+    """A table is split at its pipes before code spans are read."""
+    return _span(text, MAX_CELL_CHARACTERS).replace("|", r"\|")
