@@ -1,7 +1,8 @@
 """Check a neural-network training backend against recorded goldens.
 
-The names in `__all__` are the public API. They load on first use, so that the command line
-and the pytest plugin start without NumPy.
+The public API is the names in `__all__`, the module `layouts`, and `conformance_tests`, which
+needs pytest. They load on first use, so that the command line and the pytest plugin start without
+NumPy.
 """
 
 from importlib import import_module
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from backproof.errors import BackproofError, Unsupported
     from backproof.model.case import Case, Step
     from backproof.model.spec import Node, Optimizer
+    from backproof.testing.conformance import conformance_tests as conformance_tests
 
 __version__ = "0.1.0"
 
@@ -45,6 +47,8 @@ _HOMES = {
     "Step": "model.case",
     "Unsupported": "errors",
     "Updater": "backends.graph",
+    "conformance_tests": "testing.conformance",
+    "layouts": "layouts",
     "load_backend": "backends.registry",
 }
 
@@ -52,8 +56,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'backproof' has no attribute {name!r}")
-    return getattr(import_module(f"backproof.{_HOMES[name]}"), name)
+    module = import_module(f"backproof.{_HOMES[name]}")
+    return module if name == "layouts" else getattr(module, name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_HOMES, "__version__"]

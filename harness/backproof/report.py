@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backproof.results import FAILING, STATUSES, Result
+from backproof.results import STATUSES, Result
 from backproof.tolerance import STANDARD, Tolerance
 
 Verdict = Literal["conforms", "fails", "none"]
@@ -18,6 +18,13 @@ def tally(results: Iterable[Result]) -> dict[str, int]:
     return {status: counts[status] for status in STATUSES}
 
 
+class Shard(Struct, frozen=True):
+    index: int
+    count: int
+    of: str
+    """A digest of the cases and dtypes that were divided, to tell one split from another."""
+
+
 class Report(Struct, frozen=True, kw_only=True):
     backend: str
     scope: Literal["training", "forward", "placement"]
@@ -26,14 +33,29 @@ class Report(Struct, frozen=True, kw_only=True):
     tolerance: Tolerance = STANDARD
     goldens: str | None = None
     """The folder, if it is not the built-in one."""
+    against: str | None = None
+    """The backend whose results stood in for the goldens' values."""
+    timeout: float | None = None
+    """The limit for a case, if it is not the default."""
+    shards: tuple[Shard, ...] = ()
+    baseline: str | None = None
+    problems: list[str] = []
+    """What fails the gate apart from any result: dead entries, a narrowed scope."""
     results: list[Result]
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.results if result.status in FAILING]
+        return [result for result in self.results if result.blocks]
 
     @property
     def verdict(self) -> Verdict:
-        if self.failures:
+        if self.failures or self.problems:
             return "fails"
-        return "conforms" if any(result.status == "pass" for result in self.results) else "none"
+        compared = any(result.status in ("pass", "fail") for result in self.results)
+        return "conforms" if compared else "none"
+
+
+def overall(reports: Iterable[Report]) -> Verdict:
+    """A failure outranks a missing verdict, which outranks conformance."""
+    verdicts = {report.verdict for report in reports}
+    return "fails" if "fails" in verdicts else "none" if "none" in verdicts else "conforms"

@@ -41,7 +41,16 @@ class Result(Struct, frozen=True):
     divergence: Divergence | None = None
     output: str = ""
     """What the backend printed during this case, and the traceback if it raised."""
+    gate: Literal["expected", "unexpected"] | None = None
+    """With a baseline: whether it lists this result or forbids it. Null for a plain pass."""
+    reason: str = ""
+    """The baseline's reason for an expected result, or why the result is unexpected."""
 
     @property
     def family(self) -> str:
         return self.case.partition("/")[0]
+
+    @property
+    def blocks(self) -> bool:
+        """Whether this result fails the run."""
+        return self.gate == "unexpected" if self.gate else self.status in FAILING

@@ -1,16 +1,36 @@
 """`backproof check`."""
 
-from contextlib import nullcontext
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import chdir, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from backproof.cli import options as shared
+from backproof.cli.outputs import finish, output_options
 from backproof.cli.signals import fatal_signals
+
+if TYPE_CHECKING:
+    from backproof.report import Report
+    from backproof.runner.check import Settings
+    from backproof.store.suite import Suite
 
 
 def _is_glob(word: str) -> bool:
     return ":" not in word and not word.endswith(".py") and any(mark in word for mark in "/*?")
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
+    return int(found[1]), int(found[2])
 
 
 @click.command()
@@ -19,10 +39,12 @@ def _is_glob(word: str) -> bool:
 @shared.dtypes
 @shared.goldens
 @shared.backend_options
-@click.option("--json", "json_file", type=shared.FILE, help="Write the results as JSON.")
-@click.option(
-    "--jobs", type=click.IntRange(min=1), default=1, help="Worker processes.  [default: 1]"
-)
+@click.option("--baseline", type=shared.FILE, help="Every case that it does not list must pass.")
+@click.option("--update-baseline", is_flag=True, help="Make the baseline fit this run.")
+@click.option("--against", metavar="BACKEND", help="Compare with this backend, not the goldens.")
+@output_options
+@click.option("--shard", metavar="I/N", callback=_shard, help="Run the I-th of N parts, from 1.")
+@click.option("--jobs", type=click.IntRange(min=1), default=1, help="Workers.  [default: 1]")
 @click.option(
     "--timeout",
     type=shared.Amount(0, 1e6, min_open=True),
@@ -33,21 +55,23 @@ def _is_glob(word: str) -> bool:
 @click.option("--k", type=shared.Amount(min=0), help="Override K in the tolerance rule.")
 @click.option("--rtol", type=shared.Amount(min=0), help="Use a plain relative tolerance instead.")
 @click.option("--atol", type=shared.Amount(min=0), help="Use a plain absolute tolerance instead.")
-@click.pass_context
 def check(
-    context: click.Context,
     backend: str,
     globs: tuple[str, ...],
     dtypes: tuple[str, ...],
     goldens: Path | None,
     options: dict[str, str],
-    json_file: Path | None,
+    baseline: Path | None,
+    update_baseline: bool,
+    against: str | None,
+    shard: tuple[int, int] | None,
     jobs: int,
     timeout: float | None,
     in_process: bool,
     k: float | None,
     rtol: float | None,
     atol: float | None,
+    **files: Path | None,
 ) -> None:
     """Replay the goldens on a backend and compare.
 
@@ -56,11 +80,7 @@ def check(
     """
     from msgspec.structs import replace
 
-    from backproof.report import EXIT_CODES
-    from backproof.reports.progress import progress
-    from backproof.results import FAILING, Result
-    from backproof.runner import check as runner
-    from backproof.runner.session import DEFAULT_TIMEOUT
+    from backproof.runner.check import Settings, take_shard
     from backproof.store.suite import Suite
     from backproof.tolerance import Tolerance
 
@@ -70,39 +90,57 @@ def check(
         raise click.UsageError("--jobs and --timeout need workers, so not --in-process")
     if k is not None and (rtol is not None or atol is not None):
         raise click.UsageError("give --k, or --rtol and --atol, not both")
-    settings = runner.Settings(
-        backend,
-        dtypes,
-        options,
-        Tolerance(k, rtol, atol),
-        jobs,
-        timeout or DEFAULT_TIMEOUT,
-        in_process,
+    if update_baseline and baseline is None:
+        raise click.UsageError("--update-baseline needs --baseline FILE")
+    settings = Settings(
+        backend=backend,
+        dtypes=dtypes,
+        options=options,
+        against=against,
+        tolerance=Tolerance(k, rtol, atol),
+        jobs=jobs,
+        timeout=timeout,
+        in_process=in_process,
     )
-    folder = goldens
-    if in_process:  # the backend may change the working directory
-        folder, json_file = goldens and goldens.absolute(), json_file and json_file.absolute()
-    suite = Suite(folder)
-    ids = suite.select(globs)
-    with progress("checking", len(ids), bar=not in_process) as advance:
-        failing = 0
+    # A backend in this process may change the working directory.
+    suite = Suite(goldens.absolute() if goldens and in_process else goldens)
+    ids, part = suite.select(globs), None
+    if shard:
+        ids, part = take_shard(ids, dtypes, *shard)
+    if baseline and (baseline.exists() or not update_baseline):
+        from backproof.gate.baseline import read_baseline
 
-        def note(results: list[Result]) -> None:
-            nonlocal failing
-            failing += sum(result.status in FAILING for result in results)
-            advance(f"{failing} failing" if failing else "")
+        known = read_baseline(baseline)  # before the run, so that a mistake in it costs no time
 
-        with fatal_signals() if in_process else nullcontext():
-            report = runner.check(suite, ids, settings, note)
-    report = replace(report, goldens=goldens and str(goldens))
+    report = _run(suite, ids, settings)
+    report = replace(report, goldens=goldens and str(goldens), shards=(part,) if part else ())
+    if baseline:
+        from backproof.gate.verdict import apply_baseline
 
-    from backproof.files import write_atomically
-    from backproof.reports.json_report import to_json
-    from backproof.reports.terminal import open_console, print_report
+        if update_baseline:
+            from backproof.gate import update
 
-    try:
-        print_report(report, open_console())
-    finally:  # a reader that closes the pipe early must not cost the file
-        if json_file:
-            write_atomically(json_file, to_json(report))
-    context.exit(EXIT_CODES[report.verdict])
+            known = update.update_baseline(baseline, report, ids, dtypes, suite.ids)
+            click.echo(f"updated {baseline}")
+        report = apply_baseline(report, known, suite.ids)
+    finish([report], files)
+
+
+def _run(suite: Suite, ids: Sequence[str], settings: Settings) -> Report:
+    from backproof.reports.progress import progress
+    from backproof.results import Result
+    from backproof.runner import check as runner
+
+    local, failing = settings.in_process, 0
+
+    def note(results: list[Result]) -> None:
+        nonlocal failing
+        failing += sum(result.blocks for result in results)
+        advance(f"{failing} failing" if failing else "")
+
+    with (
+        progress("checking", len(ids), bar=not local) as advance,
+        fatal_signals() if local else nullcontext(),
+        chdir(Path.cwd()) if local else nullcontext(),
+    ):
+        return runner.check(suite, ids, settings, note)

@@ -14,6 +14,8 @@ from backproof.errors import BackproofError
 
 COMMANDS = {
     "check": "backproof.cli.check:check",
+    "report": "backproof.cli.report:report",
+    "init": "backproof.cli.init:init",
     "list": "backproof.cli.browse:list_cases",
     "show": "backproof.cli.browse:show",
     "backends": "backproof.cli.browse:backends",

@@ -15,7 +15,9 @@ class Plain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 def _require(subject: str, options: Mapping[str, Any], allowed: Mapping[str, Any]) -> None:
     for name, values in allowed.items():
         if options[name] not in (values if isinstance(values, set | frozenset) else [values]):
-            raise Unsupported(f"{subject} with {name}={options[name]!r}")
+            # Without the number, all cases that use a rate share one reason.
+            rate = isinstance(options[name], float) and values == 0
+            raise Unsupported(f"{subject} with {name}" + ("" if rate else f"={options[name]!r}"))
 
 
 class Node(Plain, frozen=True):

@@ -1,17 +1,46 @@
-"""A report as JSON."""
+"""A report as JSON, and back."""
+
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
+from backproof.errors import BackproofError, NewerFormat
+from backproof.files import read_bytes
 from backproof.report import Report, tally
 
 FORMAT = 1
+MAX_BYTES = 1 << 30
 
 
-def to_json(report: Report) -> bytes:
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def to_json(reports: Sequence[Report]) -> str:
+    (report,) = reports
     fields = msgspec.structs.asdict(report)
     results = fields.pop("results")
     head = {"format": FORMAT, **fields, "verdict": report.verdict, "summary": tally(results)}
     # One result a line: short enough to grep, and a heat map does not take a thousand lines.
     lines = b",\n    ".join(map(msgspec.json.encode, results))
     opening = msgspec.json.format(msgspec.json.encode(head)).removesuffix(b"\n}")
-    return opening + b',\n  "results": [\n    ' + lines + b"\n  ]\n}\n"
+    return (opening + b',\n  "results": [\n    ' + lines + b"\n  ]\n}\n").decode()
+
+
+def read_report(path: Path) -> Report:
+    """`verdict` and `summary` are not read, but derived from the results again."""
+    data = read_bytes(path, MAX_BYTES).removeprefix(codecs.BOM_UTF8)
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            data = data.decode("utf-16").encode()
+        if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
+            raise NewerFormat(
+                f"{path} has format {version}; this release reads {FORMAT}. Upgrade it."
+            )
+        return msgspec.json.decode(data, type=Report)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise BackproofError(
+            f"{path} is not a report from `backproof check --json`: {error}"
+        ) from None

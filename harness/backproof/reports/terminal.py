@@ -1,6 +1,7 @@
 """A report for a person at a terminal."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from rich.console import Console
@@ -8,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backproof.report import Report, tally
-from backproof.reports.wording import conclusion, rerun_command, title
+from backproof.reports.wording import conclusion, labels, rerun_command, title
 from backproof.results import FAILING, Result
 from backproof.text import visible
 
@@ -37,24 +38,42 @@ def plain_table(*headers: str, left: int = 1) -> Table:
     return table
 
 
+def print_reports(reports: Sequence[Report], console: Console) -> None:
+    for number, report in enumerate(reports):
+        console.line(bool(number))
+        print_report(report, console)
+    if len(reports) > 1:
+        console.print()
+        console.print(_side_by_side(reports))
+
+
 def print_report(report: Report, console: Console) -> None:
     console.print(visible(title(report)), style="bold")
     for result in report.failures:
         _print_failure(report, result, console)
+    for problem in report.problems:
+        console.print(Text.assemble("\n", ("BASELINE", "bold red"), " ", visible(problem)))
     console.print()
     console.print(_by_family(report))
-    _print_unsupported(report, console)
+    _print_reasons(
+        "unsupported", (r.message for r in report.results if r.status == "unsupported"), console
+    )
+    known = (r.reason for r in report.results if r.gate == "expected" and r.status in FAILING)
+    _print_reasons("failures that the baseline lists", known, console)
     colour = {"conforms": "green", "fails": "red", "none": "yellow"}[report.verdict]
     console.print(f"\n{visible(conclusion(report))}", style=f"bold {colour}")
 
 
 def _print_failure(report: Report, result: Result, console: Console) -> None:
-    label = (result.status.upper(), "bold red")
+    surprise = "" if result.status in FAILING else "UNEXPECTED "
+    label = (surprise + result.status.upper(), "bold red")
     console.print(
         Text.assemble("\n", label, " ", (visible(result.case), "bold"), " ", result.dtype)
     )
     for line in visible(result.message).splitlines()[:OUTPUT_LINES]:
         console.print(f"  {line}")
+    if result.reason:
+        console.print(f"  {visible(result.reason)}")
     for line in visible(result.output).splitlines()[-OUTPUT_LINES:]:
         console.print(f"  | {line}", style="dim")
     console.print(f"  rerun: {visible(rerun_command(report, result))}", style="cyan")
@@ -75,10 +94,23 @@ def _by_family(report: Report) -> Table:
     return table
 
 
-def _print_unsupported(report: Report, console: Console) -> None:
-    reasons = Counter(r.message for r in report.results if r.status == "unsupported")
+def _side_by_side(reports: Sequence[Report]) -> Table:
+    families = sorted({result.family for report in reports for result in report.results})
+    table = plain_table("passed", *map(visible, families))
+    for label, report in zip(labels(reports), reports, strict=True):
+        cells = []
+        for family in families:
+            results = [result for result in report.results if result.family == family]
+            colour = "red" if any(result.status in FAILING for result in results) else ""
+            cells.append(Text(f"{tally(results)['pass']}/{len(results)}", colour))
+        table.add_row(Text(visible(label)), *cells)
+    return table
+
+
+def _print_reasons(heading: str, texts: Iterable[str], console: Console) -> None:
+    reasons = Counter(texts)
     if reasons:
-        console.print("\nunsupported", style="bold")
+        console.print(f"\n{heading}", style="bold")
     for reason, count in reasons.most_common(REASONS):
         console.print(f"{count:5}  {' '.join(visible(reason).split())}")
     if len(reasons) > REASONS:

@@ -1,6 +1,7 @@
 """Sentences that every kind of report shares."""
 
 import shlex
+from collections.abc import Sequence
 
 from backproof.report import Report, tally
 from backproof.results import Result
@@ -9,25 +10,48 @@ from backproof.results import Result
 def title(report: Report) -> str:
     notes = [report.version, *(f"{key}={value}" for key, value in report.options.items())]
     notes.append(f"scope: {report.scope}")
+    notes += [f"against {report.against}"] if report.against else []
+    notes += [f"shard {shard.index}/{shard.count}" for shard in report.shards]
+    notes += [f"baseline: {report.baseline}"] if report.baseline else []
     if override := report.tolerance.override():
         notes.append(f"tolerance overridden: {override}")
     return f"{report.backend} ({'; '.join(filter(None, notes))})"
 
 
+def labels(reports: Sequence[Report]) -> list[str]:
+    """A short name for each report: its backend's, unless that would not tell them apart."""
+    names = [report.backend for report in reports]
+    return [title(r) if names.count(r.backend) > 1 else r.backend for r in reports]
+
+
+def score(results: Sequence[Result]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in tally(results).items() if count)
+
+
 def conclusion(report: Report) -> str:
-    counts = ", ".join(f"{n} {status}" for status, n in tally(report.results).items() if n)
+    good, bad = "conforms", "does not conform"
+    if report.against:
+        good, bad = f"agrees with {report.against}", f"disagrees with {report.against}"
+    if report.baseline:
+        good, bad = "meets its baseline", "does not meet its baseline"
     outcome = {
-        "conforms": "conforms",
-        "fails": "does not conform",
+        "conforms": good,
+        "fails": bad,
         "none": "gets no verdict, since no case was compared",
-    }[report.verdict]
-    return f"{report.backend} {outcome}: {counts}"
+    }
+    surprises = len(report.failures) + len(report.problems) if report.baseline else 0
+    tail = f"; {surprises} unexpected" if surprises else ""
+    return f"{report.backend} {outcome[report.verdict]}: {score(report.results)}{tail}"
 
 
 def rerun_command(report: Report, result: Result) -> str:
     words = ["backproof", "check", report.backend, result.case, "--dtype", result.dtype]
     if report.goldens is not None:
         words += ["--goldens", report.goldens]
+    if report.against is not None:
+        words += ["--against", report.against]
+    if report.timeout is not None:
+        words += ["--timeout", f"{report.timeout:g}"]
     for key, value in report.options.items():
         words += ["--option", f"{key}={value}"]
     for name in report.tolerance.__struct_fields__:

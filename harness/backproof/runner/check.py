@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 from backproof.errors import BackproofError
-from backproof.report import Report
+from backproof.report import Report, Shard
 from backproof.results import Result
 from backproof.runner.pool import spread
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
@@ -15,20 +17,33 @@ from backproof.store.suite import Suite
 from backproof.tolerance import STANDARD, Tolerance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     backend: str
     dtypes: Sequence[str] = ("float32",)
     options: Mapping[str, str] = field(default_factory=dict)
+    against: str | None = None
     tolerance: Tolerance = STANDARD
     jobs: int = 1
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float | None = None
     in_process: bool = False
 
-    def open(self) -> Session:
+    def openers(self) -> list[Callable[[], Session]]:
+        """Openers for the backend and, if there is one, for the one that it is held against."""
+        wanted = [(self.backend, self.options), *([(self.against, {})] if self.against else [])]
         if self.in_process:
-            return LocalSession(self.backend, self.options)
-        return Session(self.backend, self.options, self.timeout)
+            return [partial(LocalSession, *one) for one in wanted]
+        return [partial(Session, *one, self.timeout or DEFAULT_TIMEOUT) for one in wanted]
+
+
+def take_shard(
+    ids: Sequence[str], dtypes: Sequence[str], index: int, count: int
+) -> tuple[list[str], Shard]:
+    """Every count-th case, so that each shard gets its share of every family."""
+    if index > len(ids):
+        raise BackproofError(f"shard {index}/{count} is empty: there are only {len(ids)} cases")
+    digest = hashlib.sha256(" ".join([*ids, *dtypes]).encode()).hexdigest()
+    return list(ids[index - 1 :: count]), Shard(index, count, digest[:16])
 
 
 def check(
@@ -40,23 +55,31 @@ def check(
     """Replay each case in those of the asked dtypes that it is offered in."""
     with ExitStack() as stack:
         count = max(1, min(settings.jobs, len(ids)))
-        sessions = [stack.enter_context(settings.open()) for _ in range(count)]
+        teams = [
+            [stack.enter_context(start()) for start in settings.openers()] for _ in range(count)
+        ]
         # Imported here, while the workers start.
         import backproof.store.codec  # noqa: F401
+        from backproof.against import common_scope, judge_against
         from backproof.compare import judge
 
-        scope, version = sessions[0].scope, sessions[0].version
+        scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
+        version = teams[0][0].version
 
-        def work(session: Session, id: str) -> list[Result]:
-            golden = suite.load(id)
-            return [
-                judge(golden, session.replay(golden.case, dtype), dtype, scope, settings.tolerance)
-                for dtype in settings.dtypes
-                if dtype in golden.dtypes
-            ]
+        def work(team: list[Session], id: str) -> list[Result]:
+            golden, results = suite.load(id), []
+            for dtype in (dtype for dtype in settings.dtypes if dtype in golden.dtypes):
+                replay = team[0].replay(golden.case, dtype)
+                if settings.against:
+                    other = (settings.against, team[1].replay(golden.case, dtype))
+                    result = judge_against(golden, replay, other, dtype, scope, settings.tolerance)
+                else:
+                    result = judge(golden, replay, dtype, scope, settings.tolerance)
+                results.append(result)
+            return results
 
         results: list[Result] = []
-        for finished in spread(ids, sessions, work):
+        for finished in spread(ids, teams, work):
             results += finished
             progress(finished)
     if not results:
@@ -67,5 +90,7 @@ def check(
         version=version,
         options=dict(settings.options),
         tolerance=settings.tolerance,
+        against=settings.against,
+        timeout=settings.timeout,
         results=sorted(results, key=lambda result: result.case),
     )

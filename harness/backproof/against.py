@@ -1,0 +1,62 @@
+"""Judge one backend by what another gave on the same case."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from backproof.backends.base import Scope
+from backproof.backends.replay import Replay
+from backproof.compare import Target, judge_targets, targets
+from backproof.errors import BackproofError
+from backproof.model.golden import Golden
+from backproof.results import Result
+from backproof.tolerance import Tolerance
+
+
+def common_scope(one: Scope, other: Scope) -> Scope:
+    narrow = {one, other} - {"training"}
+    if len(narrow) > 1:
+        raise BackproofError(f"the scopes {one} and {other} have no tensor in common")
+    return narrow.pop() if narrow else "training"
+
+
+def judge_against(
+    golden: Golden,
+    replay: Replay,
+    reference: tuple[str, Replay],
+    dtype: str,
+    scope: Scope,
+    tolerance: Tolerance,
+) -> Result:
+    """The golden gives only names, shapes and scales.
+
+    Two right backends can lie on opposite sides of the true value, so they may differ by twice
+    the tolerance. A plain `rtol` and `atol` are taken as they are.
+    """
+    name, theirs = reference
+    case = golden.case.id
+    if theirs.status and replay.status in (None, "unsupported"):
+        blamed = replay if replay.status == theirs.status else theirs
+        message = blamed.message if blamed is replay else f"{name}: {theirs.message}"
+        return Result(case, dtype, theirs.status, message=message, output=blamed.output)
+
+    factor = 2 if tolerance.rtol is None and tolerance.atol is None else 1
+    wanted: list[Target] = []
+    for target in targets(golden, dtype, scope, tolerance) if not theirs.status else ():
+        value = theirs.steps.get(target.step, {}).get(target.name)
+        if value is None and not target.required:
+            continue
+        if value is None or value.shape != target.expected.shape or not np.isfinite(value).all():
+            problem = (
+                f"{name} gave no finite {target.name} of the right shape in step {target.step}"
+            )
+            return Result(case, dtype, "fail", message=problem, output=theirs.output)
+        expected = value.astype(np.float64)
+        wanted.append(replace(target, expected=expected, absolute=factor * target.absolute))
+    result = judge_targets(golden, wanted, replay, dtype, scope)
+    if result.divergence is None:
+        return result
+    return msgspec.structs.replace(
+        result, message=result.message.replace(", expected", f", {name} has")
+    )

@@ -1,0 +1,21 @@
+"""`backproof init`."""
+
+from pathlib import Path
+
+import click
+
+from backproof.cli.options import FOLDER
+
+
+@click.command()
+@click.argument("folder", type=FOLDER, default=".", metavar="[DIR]")
+def init(folder: Path) -> None:
+    """Write a small working backend, its test, baseline and CI workflow.
+
+    Nothing is overwritten.
+    """
+    from backproof.scaffold import write_scaffold
+
+    for path in write_scaffold(folder):
+        click.echo(f"wrote {path}")
+    click.echo("There, run: backproof check my_backend.py:Mine --baseline baseline.toml")

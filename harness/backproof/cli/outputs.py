@@ -1,0 +1,45 @@
+"""The report files that `check` and `report` can write."""
+
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from backproof.cli.options import FILE
+
+if TYPE_CHECKING:
+    from backproof.report import Report
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FORMATS = {
+    "json": ("json_report:to_json", "Write the results as JSON."),
+    "junit": ("junit:to_junit", "Write JUnit XML."),
+    "markdown": ("markdown:to_markdown", "Write Markdown for a job summary."),
+    "html": ("html:to_html", "Write one self-contained HTML page."),
+}
+
+
+def output_options(command: F) -> F:
+    """Add the four flags; the command takes them as `**files`."""
+    for name, (_, text) in reversed(_FORMATS.items()):
+        command = click.option(f"--{name}", type=FILE, help=text)(command)
+    return command
+
+
+def finish(reports: Sequence["Report"], files: Mapping[str, Path | None]) -> None:
+    """Write the files, print the reports, and exit with the worst verdict."""
+    from backproof.files import write_atomically
+    from backproof.report import EXIT_CODES, overall
+    from backproof.reports.terminal import open_console, print_reports
+
+    try:
+        for name, path in files.items():
+            if path is not None:
+                render = pkgutil.resolve_name(f"backproof.reports.{_FORMATS[name][0]}")
+                write_atomically(path, render(reports).encode())
+    finally:
+        print_reports(reports, open_console())
+    click.get_current_context().exit(EXIT_CODES[overall(reports)])

@@ -1,0 +1,117 @@
+"""Read a baseline file, naming each mistake with its line."""
+
+import codecs
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+
+from backproof.errors import BackproofError, NewerFormat
+from backproof.files import read_bytes
+from backproof.gate.document import Block, split
+from backproof.store.suite import matches
+from backproof.suggestions import did_you_mean
+
+FORMAT = 1
+MAX_BYTES = 4 << 20
+
+S = TypeVar("S", bound=msgspec.Struct)
+Dtype: TypeAlias = Literal["float32", "float64", "float16", "bfloat16"]
+Listed: TypeAlias = Literal["fail", "unsupported", "error", "crash", "timeout"]
+Several = msgspec.Meta(min_length=1)
+_CHOICES = {
+    "dtypes": "float32, float64, float16, bfloat16",
+    "status": "fail, unsupported, error, crash, timeout",
+    "scope": "training, forward, placement",
+}
+
+
+class Head(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: Literal[1] = 1
+    scope: Literal["training", "forward", "placement"] = "training"
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    cases: Annotated[tuple[str, ...], Several]
+    status: Annotated[tuple[Listed, ...], Several]
+    reason: str
+    dtypes: Annotated[tuple[Dtype, ...], Several] = ("float32", "float64", "float16", "bfloat16")
+    strict: bool = True
+
+    def covers(self, case: str, dtype: str) -> bool:
+        return dtype in self.dtypes and any(matches(case, glob) for glob in self.cases)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    path: Path
+    scope: str
+    head: Block
+    entries: list[tuple[Entry, Block]]
+    encoding: str = "utf-8"
+    newline: str = "\n"
+
+
+def read_baseline(path: Path) -> Baseline:
+    if not path.exists():
+        raise BackproofError(f"there is no baseline {path}. --update-baseline creates it.")
+    data = read_bytes(path, MAX_BYTES)
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BackproofError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+    return parse_baseline(text, path, encoding)
+
+
+def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = re.sub(r"\r\n?", "\n", text)
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise BackproofError(f"{path}: values are nested too deeply") from None
+    except ValueError as error:
+        cause, _, place = str(error).partition(" (at ")
+        found = re.match(r"line (\d+)", place)
+        line = found[1] if found else len(text.splitlines())
+        raise BackproofError(f"{path}, line {line}: not valid TOML: {cause}") from None
+
+    version = table.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise NewerFormat(f"{path} has format {version}; this release reads {FORMAT}. Upgrade it.")
+    head, *blocks = split(text)
+    tables, whole = table.pop("expect", []), Block(1, text)
+    scope = _convert(table, Head, whole, path).scope
+    if not isinstance(tables, list) or len(tables) != len(blocks):
+        line = whole.line_of("expect")
+        raise BackproofError(f"{path}, line {line}: each entry must start with [[expect]]")
+    entries = [(_convert(t, Entry, b, path), b) for t, b in zip(tables, blocks, strict=True)]
+    return Baseline(path, scope, head, entries, encoding, newline)
+
+
+def _convert(table: dict[str, Any], kind: type[S], block: Block, path: Path) -> S:
+    fields = kind.__struct_fields__
+    for key in table:
+        if key not in fields:
+            known = [*fields, "expect"] if kind is Head else fields
+            hint = did_you_mean(key, known) or f" Known here: {', '.join(known)}."
+            raise BackproofError(f"{path}, line {block.line_of(key)}: unknown key {key!r}.{hint}")
+    # One string stands for a list of one.
+    lists = {k: [table[k]] for k in ("cases", "status", "dtypes") if isinstance(table.get(k), str)}
+    try:
+        return msgspec.convert(table | lists, kind)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$.")
+        key = re.split(r"\W", place)[0]
+        cause = cause.replace("Object missing required field", "the entry needs")
+        if key in _CHOICES:
+            cause = f"{cause.replace('Invalid enum', 'unknown')}. Choose from {_CHOICES[key]}."
+        where = f"{path}, line {block.line_of(key)}"
+        raise BackproofError(f"{where}: {key}: {cause}" if key else f"{where}: {cause}") from None

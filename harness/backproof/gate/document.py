@@ -1,0 +1,50 @@
+"""A baseline's text, cut into its head and one block for each entry."""
+
+import re
+from typing import NamedTuple
+
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^"\\\n])*"' r"|'[^'\n]*'" r"|#[^\n]*",
+    re.DOTALL,
+)
+_HEADER = re.compile(r"^[ \t]*\[\[", re.MULTILINE)
+
+
+class Block(NamedTuple):
+    """From an entry's `[[expect]]` up to the next one's."""
+
+    line: int
+    text: str
+
+    def line_of(self, key: str) -> int:
+        """The line on which a key is set, or else the block's first."""
+        found = re.search(rf"^[ \t\[]*['\"]?{re.escape(key)}\b", self.text, re.MULTILINE)
+        return self.line + (self.text.count("\n", 0, found.start()) if found and key else 0)
+
+    def line_with(self, value: str) -> int:
+        """The line on which a string value stands, or else the block's first."""
+        for found in _STRING_OR_COMMENT.finditer(self.text):
+            if found[0][1:-1] == value:
+                return self.line + self.text.count("\n", 0, found.start())
+        return self.line
+
+
+def split(text: str) -> list[Block]:
+    """The head, then the entries. Joined again, they are the text."""
+    code = _STRING_OR_COMMENT.sub(lambda found: "_" * len(found[0]), text)
+    starts = [0, *(found.start() for found in _HEADER.finditer(code))]
+    return [
+        Block(text.count("\n", 0, start) + 1, text[start:end])
+        for start, end in zip(starts, [*starts[1:], len(text)], strict=True)
+    ]
+
+
+def comments(text: str) -> list[str]:
+    return [found for found in _STRING_OR_COMMENT.findall(text) if found[0] == "#"]
+
+
+def split_trailer(text: str) -> tuple[str, str]:
+    """Cut off the comments and blank lines at a block's end: they introduce the next entry."""
+    code = _STRING_OR_COMMENT.sub(lambda m: (" " if m[0][0] == "#" else "_") * len(m[0]), text)
+    end = text.find("\n", len(code.rstrip())) + 1 or len(text)
+    return text[:end], text[end:]

@@ -1,0 +1,1 @@
+"""Copied as they are by `backproof init`."""

@@ -1,0 +1,160 @@
+"""Turn a backend into a parametrised test function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from backproof.compare import judge
+from backproof.dtypes import DTYPES
+from backproof.errors import BackproofError
+from backproof.gate.baseline import Baseline, read_baseline
+from backproof.gate.verdict import dead_globs, gated, narrowed
+from backproof.report import Report
+from backproof.reports.wording import rerun_command
+from backproof.results import Result
+from backproof.runner.session import DEFAULT_TIMEOUT, Session
+from backproof.store.suite import Suite
+from backproof.testing.plugin import STATUS
+from backproof.text import visible
+
+
+class Listed(pytest.fail.Exception):  # type: ignore[name-defined, misc]
+    """A result that the baseline lists. Any other failure of a listed case is a real one."""
+
+
+def conformance_tests(
+    backend: str,
+    *globs: str,
+    dtypes: str | Sequence[str] = "float32",
+    baseline: str | Path | None = None,
+    goldens: str | Path | None = None,
+    options: Mapping[str, str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Callable[..., None]:
+    """Return a test function that pytest runs once for each case and dtype.
+
+        test_mine = backproof.conformance_tests("mine.py:Mine", baseline="baseline.toml")
+
+    The arguments are those of `backproof check`. A relative path is looked for beside the
+    calling file first. Without a baseline an unsupported case is skipped; with one, listed cases
+    are expected failures and all others must pass.
+    """
+    home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
+
+    def located(path: str | Path) -> Path:
+        return (home / path if (home / path).exists() else Path(path)).absolute()
+
+    source, _, name = backend.rpartition(":")
+    if source.endswith(".py"):
+        backend = f"{located(source)}:{name}"
+    try:
+        suite = Suite(located(goldens) if goldens else None)
+        gate = read_baseline(located(baseline)) if baseline else None
+        parameters = list(_parameters(suite, globs, dtypes, gate))
+    except BackproofError as error:
+        raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
+    run = _Run(backend, dict(options or {}), timeout, suite, gate)
+
+    @pytest.mark.parametrize(("case", "dtype"), parameters)
+    def test(request: pytest.FixtureRequest, case: str | None, dtype: str) -> None:
+        if gate and case is None:
+            pytest.fail("\n".join(dead_globs(gate, suite.ids)), pytrace=False)
+        run.test(request, str(case), dtype)
+
+    return test
+
+
+def _parameters(
+    suite: Suite, globs: Sequence[str], dtypes: str | Sequence[str], gate: Baseline | None
+) -> Iterator[Any]:
+    asked = {dtypes} if isinstance(dtypes, str) else set(dtypes)
+    if unknown := asked - {*DTYPES, "all"}:
+        raise BackproofError(f"unknown dtype {min(unknown)!r}; choose from {DTYPES} or 'all'")
+    pairs = [
+        (id, dtype)
+        for id in suite.select(globs)
+        # Every case is offered in float32, which spares reading them all to collect the tests.
+        for dtype in (asked if asked == {"float32"} else suite.load(id).dtypes)
+        if asked & {dtype, "all"}
+    ]
+    if not pairs:
+        raise BackproofError(f"none of these cases is offered in {' or '.join(sorted(asked))}")
+    if gate and dead_globs(gate, suite.ids):
+        yield pytest.param(None, "", id="baseline")
+    for id, dtype in pairs:
+        listed = [entry for entry, _ in gate.entries if entry.covers(id, dtype)] if gate else []
+        marks = []
+        if listed:
+            strict = any(entry.strict for entry in listed)
+            marks = [pytest.mark.xfail(reason=listed[0].reason, strict=strict, raises=Listed)]
+        yield pytest.param(id, dtype, id=f"{id}-{dtype}", marks=marks)
+
+
+class _Run:
+    """One worker for all the tests of a function, started by the first of them."""
+
+    def __init__(
+        self,
+        backend: str,
+        options: dict[str, str],
+        timeout: float,
+        suite: Suite,
+        gate: Baseline | None,
+    ) -> None:
+        self.backend, self.options, self.timeout = backend, options, timeout
+        self.suite, self.gate = suite, gate
+        self.session: Session | None = None
+        self.broken = ""
+
+    def test(self, request: pytest.FixtureRequest, case: str, dtype: str) -> None:
+        try:
+            session = self._session(request.config)
+            golden = self.suite.load(case)
+            result = judge(golden, session.replay(golden.case, dtype), dtype, session.scope)
+        except BackproofError as error:
+            raise pytest.fail.Exception(visible(str(error)), pytrace=False) from None
+        request.node.user_properties.append((STATUS, result.status))
+        if self.gate:
+            for problem in narrowed(self.gate, session.scope):
+                pytest.fail(problem, pytrace=False)
+            result = gated(result, self.gate)
+        if result.gate == "expected":
+            raise Listed(visible(result.message), pytrace=False)
+        if result.blocks:
+            pytest.fail(self._explain(result, session), pytrace=False)
+        if result.status == "unsupported":
+            pytest.skip(visible(result.message))
+
+    def _session(self, config: pytest.Config) -> Session:
+        if self.broken:  # loading a framework again for each test would take hours
+            raise BackproofError(self.broken)
+        if self.session is None:
+            stack = ExitStack()
+            config.add_cleanup(stack.close)
+            stack.callback(setattr, self, "session", None)
+            self.session = stack.enter_context(Session(self.backend, self.options, self.timeout))
+            try:
+                self.session.scope  # noqa: B018 (waits for the backend to load)
+            except BackproofError as error:
+                self.broken = str(error)
+                raise
+        return self.session
+
+    def _explain(self, result: Result, session: Session) -> str:
+        folder = None if self.suite.folder == Suite().folder else str(self.suite.folder)
+        report = Report(
+            backend=self.backend,
+            scope=session.scope,
+            options=self.options,
+            goldens=folder,
+            results=[result],
+        )
+        lines = [f"{result.status}: {result.message}", result.reason, result.output.rstrip()]
+        lines.append(f"rerun: {rerun_command(report, result)}")
+        return visible("\n".join(filter(None, lines)))

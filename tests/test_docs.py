@@ -1,0 +1,72 @@
+"""The manual's examples are run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *ROOT.glob("CONTRIBUTING.md")]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shell(script, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    command = ["bash", "-ec", script]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def follow(name, folder):
+    """Save each block that starts with a file's name, and run each shell block."""
+    ran = 0
+    for language, text in blocks(ROOT / "docs" / name):
+        if saved := re.match(r"# (\w+\.py)\n", text):
+            (folder / saved[1]).write_text(text)
+        elif language == "sh":
+            done = shell(text, folder)
+            assert done.returncode == 0, text + done.stdout[-3000:] + done.stderr
+            ran += 1
+    assert ran
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["backends.md", "cases.md", "ci.md"])
+def test_the_commands_of_a_page_succeed(tmp_path, name):
+    follow(name, tmp_path)
+    if any(tmp_path.glob("test_*.py")):
+        assert shell("pytest -q", tmp_path).returncode == 0
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_in_a_gate_that_catches_a_bug(tmp_path):
+    follow("tutorial.md", tmp_path)
+    assert len((tmp_path / "my_backend.py").read_text().splitlines()) < 50
+
+    workflow = (tmp_path / ".github/workflows/backproof.yml").read_text()
+    job = "GITHUB_STEP_SUMMARY=summary.md; " + " ".join(
+        workflow.split(">-")[1].split("- uses")[0].split()
+    )
+    assert shell(job, tmp_path).returncode == 0
+    assert "meets its baseline" in (tmp_path / "summary.md").read_text()
+
+    kernel = tmp_path / "kernel.py"
+    kernel.write_text(kernel.read_text().replace("w_hh, dc * f", "w_hh, dc"))
+    done = shell("pytest -q -k basic", tmp_path)
+    assert (done.returncode, "lstm/dx/x" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
