@@ -147,7 +147,8 @@ def _float32(options: Mapping[str, Any]) -> dict[str, Any]:
 def _wire(drafts: Sequence[NodeDraft]) -> tuple[Node, ...]:
     nodes: list[Node] = []
     for draft in drafts:
-        chain = {"x": f"{nodes[-1].name}/output/y"} if draft.chained and nodes else None
+        reads_x = draft.chained and draft.node.op in OPS and "x" in OPS[draft.node.op].inputs
+        chain = {"x": f"{nodes[-1].name}/output/y"} if reads_x and nodes else None
         nodes.append(replace(draft.node, sources=chain or draft.node.sources))
     return tuple(nodes)
 

@@ -22,6 +22,12 @@ class NoisyArithmetic(Arithmetic):
         """One term after another, which is less accurate than NumPy's pairwise sum."""
         return self.round(np.take(np.cumsum(x, axis), -1, axis))
 
+    def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
+        """Every other run rounds twice, as unfused kernels do. In a long run that drifts."""
+        if self.lean > 0 or not isinstance(old, np.ndarray):
+            return super().add_decayed(decay, old, new)
+        return self.round(self.round(decay * old) + new)
+
     def sigmoid(self, z: Array) -> Array:
         return self._off(super().sigmoid(z))
 

@@ -172,7 +172,11 @@ def _heat(ratios: Array) -> list[list[float | None]]:
     for axis, limit in enumerate(HEAT_SIZE):
         size = grid.shape[axis]
         grid = np.maximum.reduceat(grid, np.arange(0, size, -(-size // limit)), axis=axis)
-    return [[_finite(float(f"{ratio:.4g}")) for ratio in row] for row in grid]
+    # Four digits keep reports small, but must not round a failure down to 1.
+    return [
+        [_finite(max(float(f"{ratio:.4g}"), 1.001 * (ratio > 1))) for ratio in row]
+        for row in grid.tolist()
+    ]
 
 
 def _describe(found: Divergence, actual: float) -> str:

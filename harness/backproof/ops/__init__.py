@@ -1,6 +1,14 @@
 """Every op, optimizer and loss that a case can name."""
 
-from backproof.ops import dense, optimizers, recurrent
+from backproof.ops import (
+    attention,
+    convolution,
+    dense,
+    optimizers,
+    recurrent,
+    vocabulary,
+    weightless,
+)
 from backproof.ops.declaration import Op
 
 OPS: dict[str, type[Op]] = {
@@ -8,6 +16,19 @@ OPS: dict[str, type[Op]] = {
     "lstm": recurrent.LSTM,
     "gru": recurrent.GRU,
     "dense": dense.Dense,
+    "weightnorm_dense": dense.WeightNormDense,
+    "conv": convolution.Conv,
+    "conv_transpose": convolution.ConvTranspose,
+    "row_conv": convolution.RowConv,
+    "embedding": vocabulary.Embedding,
+    "hsigmoid": vocabulary.HSigmoid,
+    "attention": attention.Attention,
+    "biaffine": attention.Biaffine,
+    "dropout": weightless.Dropout,
+    "positional_encoding": weightless.PositionalEncoding,
+    "add": weightless.Add,
+    "concat": weightless.Concat,
+    "reshape": weightless.Reshape,
 }
 
 OPTIMIZERS: dict[str, type[optimizers.Rule]] = {

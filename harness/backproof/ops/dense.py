@@ -28,3 +28,17 @@ class Dense(Op, frozen=True, kw_only=True):
         if self.bias:
             weights["bias"] = (self.units,)
         return Shapes({"x": x}, {"y": (*x[:-1], self.units)}, weights)
+
+
+class WeightNormDense(Dense, frozen=True):
+    """A dense layer with weight normalisation (Salimans and Kingma, 2016).
+
+    kernel[:, u] = gain[u] * direction[:, u] / norm(direction[:, u])
+    """
+
+    weights: ClassVar = {"direction": "[features, units]", "gain": "[units]", "bias": "[units]"}
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        plain = super().shapes(given)
+        weights = {"direction": plain.weights.pop("kernel"), "gain": (self.units,)}
+        return Shapes(plain.inputs, plain.outputs, weights | plain.weights)

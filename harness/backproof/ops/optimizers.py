@@ -29,7 +29,7 @@ class Rule(Options, frozen=True, kw_only=True):
     Then its own rule follows. `lr` is the step's learning rate, and `t` counts the updates from
     `initial_step + 1`. A slot that the case does not give starts at zero, unless the rule says
     otherwise. Where a weight has a master copy, `w` is the master, the slots are float32, and
-    the weight is the new master, rounded.
+    the weight is the new master, rounded. A sparse gradient is summed into a dense one first.
     """
 
     rescale: Annotated[float, doc("Multiplies the gradient first.", gt=0)] = 1.0
@@ -105,6 +105,10 @@ class Adam(Moments, frozen=True, kw_only=True):
         Literal["off", "raw", "corrected"],
         doc("Keep the maximum of the raw `v` (Keras, PyTorch) or of the corrected one (optax)."),
     ] = "off"
+    lazy: Annotated[
+        bool,
+        doc("Leave the rows that a sparse gradient does not list, and their slots, as they are."),
+    ] = False
 
     def slots(self) -> tuple[str, ...]:
         return ("m", "v") if self.amsgrad == "off" else ("m", "v", "v_max")

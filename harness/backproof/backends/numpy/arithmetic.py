@@ -32,6 +32,9 @@ class Arithmetic:
     def sum(self, x: Array, axis: int = 0) -> Array:
         return self.round(x.sum(axis))
 
+    def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
+        return self.round(decay * old + new)
+
     def sigmoid(self, z: Array) -> Array:
         return self.round(np.exp(-np.logaddexp(0, -z)))
 

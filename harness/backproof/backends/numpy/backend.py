@@ -1,14 +1,32 @@
 """The NumPy backend's tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from functools import partial
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from backproof.arrays import Array, Tensors
 from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
-from backproof.backends.numpy import dense, losses, optimizers, recurrent
+from backproof.backends.numpy import (
+    attention,
+    convolution,
+    dense,
+    losses,
+    optimizers,
+    recurrent,
+    sharding,
+    vocabulary,
+    weightless,
+)
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.layer import NumpyLayer, Stored
+from backproof.backends.numpy.mesh import Mesh
+from backproof.model.case import Case
+from backproof.model.names import with_role
+from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 
 
@@ -21,6 +39,27 @@ class NumpyBackend(OpBackend):
         "lstm": recurrent.LSTM,
         "gru": recurrent.GRU,
         "dense": dense.Dense,
+        "weightnorm_dense": dense.WeightNormDense,
+        "conv": convolution.Conv,
+        "conv_transpose": convolution.ConvTranspose,
+        "row_conv": convolution.RowConv,
+        "embedding": vocabulary.Embedding,
+        "hsigmoid": vocabulary.HSigmoid,
+        "attention": attention.Attention,
+        "biaffine": attention.Biaffine,
+        "dropout": weightless.Dropout,
+        "positional_encoding": weightless.PositionalEncoding,
+        "add": weightless.Add,
+        "concat": weightless.Concat,
+        "reshape": weightless.Reshape,
+    }
+    # On a mesh, any other op gathers its operands.
+    parallel: Mapping[str, Callable[[NumpyLayer, Mesh], NumpyLayer]] = {
+        "rnn": sharding.DataParallel,
+        "lstm": sharding.DataParallel,
+        "gru": sharding.DataParallel,
+        "dense": sharding.ParallelDense,
+        "embedding": sharding.ParallelEmbedding,
     }
     optimizers = {
         "sgd": optimizers.SGD,
@@ -39,12 +78,35 @@ class NumpyBackend(OpBackend):
         "softmax_cross_entropy": losses.softmax_cross_entropy,
     }
 
+    mesh: Mesh | None = None
+
+    def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
+        if not case.mesh:
+            yield from super().run(case, dtype)
+            return
+        on_mesh = copy(self)
+        on_mesh.mesh = mesh = Mesh(case)
+        steps = on_mesh.run(replace(case, mesh={}, placements={}), dtype)
+        for step, tensors in zip(case.steps, steps, strict=True):
+            yield dict(tensors) | {
+                f"{with_role(name, 'placement')}.{part}": value
+                for name, whole in placed(case, step).items()
+                for part, value in mesh.describe(name, whole).items()
+            }
+
     def make_layer(self, node: Node, dtype: str) -> Layer:
-        return Stored(entry(self.ops, node.op, "op")(node, self.arithmetic(dtype)))
+        layer = entry(self.ops, node.op, "op")(node, self.arithmetic(dtype))
+        if self.mesh and node.op in self.parallel:
+            layer = self.parallel[node.op](layer, self.mesh)
+        return Stored(layer)
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
-        rule = entry(self.optimizers, optimizer.kind, "optimizer")
-        return rule(optimizer, state, self.arithmetic)
+        rule = partial(
+            entry(self.optimizers, optimizer.kind, "optimizer"), arithmetic=self.arithmetic
+        )
+        if self.mesh:
+            return sharding.ShardedUpdater(optimizer, state, rule, self.mesh)
+        return rule(optimizer, state)
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
         loss, m = entry(self.losses, kind, "loss"), self.arithmetic(dtype)

@@ -11,13 +11,13 @@ from backproof.backends.numpy.updater import NumpyUpdater, norm
 
 def average(slots: Tensors, name: str, decay: float, value: Array, m: Arithmetic) -> Array:
     """Move a running average towards a value, and return it."""
-    slots[name] = m.round(decay * slots.get(name, 0) + (1 - decay) * value)
+    slots[name] = m.add_decayed(decay, slots.get(name, 0), (1 - decay) * value)
     return slots[name]
 
 
 def accumulate(slots: Tensors, name: str, decay: float, value: Array, m: Arithmetic) -> Array:
     """Add a value to a decaying sum, and return it."""
-    slots[name] = m.round(decay * slots.get(name, 0) + value)
+    slots[name] = m.add_decayed(decay, slots.get(name, 0), value)
     return slots[name]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, Tensors, dense
+from backproof.arrays import Array, Gradient, SparseRows, Tensors, dense
 from backproof.backends.graph import Updater
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.model.spec import Optimizer
@@ -33,9 +33,13 @@ class NumpyUpdater(Updater):
             for name, m in self.arithmetic.items()
         }
         for name, g in self.clip(scaled).items():
-            self.state[name] = self.update(
-                self.state[name], g, learning_rate, self.arithmetic[name]
-            )
+            old = self.state[name]
+            new = self.update(old, g, learning_rate, self.arithmetic[name])
+            if self.options.get("lazy") and isinstance(sparse := gradients[name], SparseRows):
+                idle = np.setdiff1d(np.arange(len(g)), sparse.rows)
+                for part, value in new.items():
+                    value[idle] = old[part][idle] if part in old else 0
+            self.state[name] = new
         return self.state
 
     def clip(self, gradients: Tensors) -> Tensors:

@@ -1,0 +1,194 @@
+"""Layers and optimizers that run once for each rank, on that rank's pieces."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from backproof.arrays import Array, Gradient, Tensors, dense
+from backproof.backends.graph import Updater
+from backproof.backends.numpy.dense import Dense
+from backproof.backends.numpy.layer import NumpyLayer
+from backproof.backends.numpy.mesh import Mesh, Rank, Splits
+from backproof.backends.numpy.vocabulary import Embedding
+from backproof.errors import Unsupported
+from backproof.model.spec import Node, Optimizer
+from backproof.ops import OPS
+from backproof.ops.declaration import declared
+
+
+class Partitioned(NumpyLayer):
+    """Runs a layer on each rank's pieces, and adds the results into whole arrays.
+
+    A letter names each axis along which the work can be divided, and a dot any other. Adding
+    gathers a result that has a divided letter, and all-reduces one that lacks it.
+    """
+
+    def __init__(self, layer: NumpyLayer, mesh: Mesh) -> None:
+        super().__init__(layer.node, layer.m)
+        self.kind, self.mesh = type(layer), mesh
+
+    def letters(self, inputs: Tensors) -> dict[str, str]:
+        """For each tensor, the letters of its axes. One that is left out is whole on every rank."""
+        raise NotImplementedError
+
+    def local_layer(self, rank: Rank) -> NumpyLayer:
+        return self.kind(self.node, self.m)
+
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.whole, self.named = weights | inputs, self.letters(inputs)
+        self.assign(weights)
+        given = {name: value.shape for name, value in inputs.items()}
+        shapes = declared(OPS, self.node.op, self.options).shapes(given).outputs
+        outputs = {name: np.zeros(shape, self.m.working) for name, shape in shapes.items()}
+        self.locals: list[tuple[Rank, NumpyLayer]] = []
+        for rank in self.mesh.ranks(self.axes.values()):
+            own, own_weights = self.pieces(rank, inputs), self.pieces(rank, weights)
+            if all(piece.size for piece in (own | own_weights).values()):
+                self.locals.append((rank, layer := self.local_layer(rank)))
+                self.collect(rank, outputs, layer.forward(own, own_weights, training))
+        for name, value in outputs.items():
+            self.mesh.placements[f"{self.node.name}/output/{name}"] = self.splits(name, value)
+        return outputs
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        grads: Tensors = {}
+        for rank, layer in self.locals:
+            found = layer.backward(self.pieces(rank, upstream))
+            found = {name: value for name, value in found.items() if name in self.whole}
+            grads = {name: np.zeros_like(self.whole[name]) for name in found} | grads
+            self.collect(rank, grads, found)
+        return grads
+
+    def assign(self, weights: Tensors) -> None:
+        """Give each letter a mesh axis. Where placements conflict, the later one is gathered."""
+        self.axes: dict[str, str] = {}
+        for name, value in self.whole.items():
+            role = "weight" if name in weights else "input"
+            source = self.node.sources.get(name, f"{self.node.name}/{role}/{name}")
+            splits = self.mesh.splits(source, value.ndim)
+            for letter, axis in zip(self.named.get(name, ""), splits, strict=False):
+                if axis and letter != "." and axis not in self.axes.values():
+                    self.axes.setdefault(letter, axis)
+
+    def splits(self, name: str, value: Array) -> Splits:
+        return [self.axes.get(letter) for letter in self.named.get(name, "").ljust(value.ndim, ".")]
+
+    def pieces(self, rank: Rank, tensors: Tensors) -> Tensors:
+        return {k: v[self.mesh.piece(rank, self.splits(k, v), v.shape)] for k, v in tensors.items()}
+
+    def collect(self, rank: Rank, totals: Tensors, found: Mapping[str, Gradient]) -> None:
+        for name, piece in self.pieces(rank, {name: totals[name] for name in found}).items():
+            piece[...] = self.m.round(piece + dense(found[name]))
+
+
+class DataParallel(Partitioned):
+    """A recurrent layer, divided by samples. Each rank gathers the weights."""
+
+    def letters(self, inputs: Tensors) -> dict[str, str]:
+        sequence = ".b" if self.options["time_major"] else "b"
+        return dict.fromkeys(("h0", "c0", "h_n", "c_n", "recurrent_mask"), ".b") | {
+            "x": sequence,
+            "y": sequence if self.options["return_sequences"] else "b",
+            "lengths": "b",
+            "dropout_mask": f".{sequence}",
+        }
+
+
+class ParallelProduct(Partitioned):
+    def letters(self, inputs: Tensors) -> dict[str, str]:
+        leading = "ABCDEFGH"[: inputs["x"].ndim - 1]
+        return {"x": f"{leading}f", "kernel": "fu", "y": f"{leading}u"}
+
+
+class ParallelDense(Dense):
+    """Column- or row-parallel. The bias and the activation must wait for the all-reduce."""
+
+    def __init__(self, layer: NumpyLayer, mesh: Mesh) -> None:
+        super().__init__(layer.node, layer.m)
+        bare = _with_options(layer.node, bias=False, activation="linear")
+        self.parallel = ParallelProduct(type(layer)(bare, layer.m), mesh)
+
+    def product(self, x: Array, weights: Tensors) -> Array:
+        return self.parallel.forward({"x": x}, {"kernel": weights["kernel"]}, training=True)["y"]
+
+    def product_back(self, dz: Array) -> Tensors:
+        return self.parallel.backward({"y": dz})
+
+
+class VocabularyShard(Embedding):
+    """Holds the rows from `first` on, and answers zeros for any other."""
+
+    first = 0
+
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        local = inputs["indices"] - self.first
+        self.held = ((local >= 0) & (local < len(weights["table"])))[..., None]
+        local = np.clip(local, 0, len(weights["table"]) - 1)
+        return {"y": super().forward({"indices": local}, weights, training)["y"] * self.held}
+
+    def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
+        return super().backward({"y": upstream["y"] * self.held})
+
+
+class ParallelEmbedding(Partitioned):
+    def letters(self, inputs: Tensors) -> dict[str, str]:
+        leading = "ABCDEFGH"[: inputs["indices"].ndim]
+        return {"indices": leading, "table": "vu", "y": f"{leading}u"}
+
+    def local_padding(self, index: int, first: int) -> int:
+        return index - first
+
+    def local_layer(self, rank: Rank) -> NumpyLayer:
+        table, index = self.whole["table"], self.options["padding_index"]
+        first = self.mesh.piece(rank, self.splits("table", table), table.shape)[0].start
+        index = None if index is None else self.local_padding(index, first)
+        layer = VocabularyShard(_with_options(self.node, padding_index=index), self.m)
+        layer.first = first
+        return layer
+
+
+class ShardedUpdater(Updater):
+    """Each piece is a weight of its own, with its own slots; only a global norm spans them."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        state: dict[str, Tensors],
+        make: Callable[[Optimizer, dict[str, Tensors]], Updater],
+        mesh: Mesh,
+    ) -> None:
+        super().__init__(optimizer, state)
+        self.places: dict[str, tuple[str, tuple[slice, ...]]] = {}
+        for name, parts in state.items():
+            splits = mesh.splits(name, parts["weight"].ndim)
+            for number, rank in enumerate(mesh.ranks(splits)):
+                piece = mesh.piece(rank, splits, parts["weight"].shape)
+                if parts["weight"][piece].size:
+                    self.places[f"{name} {number}"] = (name, piece)
+        options = optimizer.options
+        tensor_norms = optimizer.kind == "lamb" or (
+            options["clip_norm"] and options["clip_scope"] == "tensor"
+        )
+        if options.get("lazy") or (tensor_norms and len(self.places) > len(state)):
+            raise Unsupported("no lazy update or norm of one tensor on a mesh")
+        local = {
+            key: {part: value[piece] for part, value in state[name].items()}
+            for key, (name, piece) in self.places.items()
+        }
+        self.local = make(optimizer, local)
+
+    def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
+        pieces = {key: dense(gradients[name])[piece] for key, (name, piece) in self.places.items()}
+        whole: dict[str, Tensors] = {name: {} for name in self.state}
+        for key, parts in self.local.step(pieces, learning_rate).items():
+            name, piece = self.places[key]
+            for part, value in parts.items():
+                empty = np.zeros(self.state[name]["weight"].shape, value.dtype)
+                whole[name].setdefault(part, empty)[piece] = value
+        return whole
+
+
+def _with_options(node: Node, **options: Any) -> Node:
+    return replace(node, options=node.options | options)

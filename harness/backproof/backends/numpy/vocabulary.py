@@ -1,0 +1,61 @@
+"""The embedding and the hierarchical sigmoid, whose weight gradients are rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from backproof.arrays import Array, Gradient, SparseRows, Tensors
+from backproof.backends.numpy.layer import NumpyLayer
+
+
+class Embedding(NumpyLayer):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.indices, self.shape = inputs["indices"], weights["table"].shape
+        self.padding = self.indices == self.options["padding_index"]
+        y = weights["table"][self.indices]
+        if self.options["padding_output"] == "zeros":
+            y[self.padding] = 0
+        return {"y": y}
+
+    def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
+        dtable = SparseRows(self.indices[~self.padding], upstream["y"][~self.padding], self.shape)
+        return {"table": dtable if self.options["sparse"] else dtable.dense()}
+
+
+class HSigmoid(NumpyLayer):
+    """Arrays are [batch, depth], and `used` says which places are on a sample's path."""
+
+    def paths(self, inputs: Tensors) -> tuple[Array, Array]:
+        """The nodes, with -1 past the end, and the bits."""
+        if self.options["tree"] == "custom":
+            return inputs["path"], inputs["codes"]
+        classes = self.options["classes"]
+        leaves = inputs["target"][:, None] + classes
+        levels = np.arange((classes - 1).bit_length())
+        return (leaves >> (levels + 1)) - 1, (leaves >> levels) & 1
+
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.x, self.kernel = inputs["x"], weights["kernel"]
+        self.nodes, bits = self.paths(inputs)
+        self.bits = bits.astype(self.x.dtype)
+        self.used = np.logical_and.accumulate(self.nodes >= 0, axis=1)
+        z = self.m.matmul(self.kernel[self.nodes], self.x[:, :, None])[:, :, 0]
+        self.z = self.m.round(z + weights["bias"][self.nodes]) if self.options["bias"] else z
+        terms = self.m.round(np.logaddexp(0, self.z)) - self.bits * self.z
+        return {"y": self.m.sum(terms * self.used, 1)[:, None]}
+
+    def logit_gradients(self, dy: Array) -> Array:
+        return self.m.round((self.m.sigmoid(self.z) - self.bits) * dy * self.used)
+
+    def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
+        dz, nodes = self.logit_gradients(upstream["y"]), self.nodes[self.used]
+        dkernel = SparseRows(
+            nodes, (dz[:, :, None] * self.x[:, None])[self.used], self.kernel.shape
+        )
+        grads: dict[str, Gradient] = {
+            "x": self.m.matmul(dz[:, None], self.kernel[self.nodes])[:, 0],
+            "kernel": dkernel if self.options["sparse"] else dkernel.dense(),
+        }
+        if self.options["bias"]:
+            grads["bias"] = SparseRows(nodes, dz[self.used], self.kernel.shape[:1]).dense()
+        return grads

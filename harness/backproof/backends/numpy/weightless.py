@@ -1,0 +1,52 @@
+"""The small ops without weights."""
+
+import numpy as np
+
+from backproof.arrays import Array, Tensors
+from backproof.backends.numpy.layer import NumpyLayer
+
+
+class Dropout(NumpyLayer):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.keep: Array | float = inputs["mask"] / (1 - self.options["rate"]) if training else 1.0
+        return {"y": inputs["x"] * self.keep}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        return {"x": upstream["y"] * self.keep}
+
+
+class PositionalEncoding(NumpyLayer):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        x = inputs["x"]
+        t, d = (np.arange(size, dtype=x.dtype) for size in x.shape[1:])
+        angles = t[:, None] / self.options["base"] ** ((d - d % 2) / len(d))
+        return {"y": x + self.m.round(np.where(d % 2, np.cos(angles), np.sin(angles)))}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        return {"x": upstream["y"]}
+
+
+class Add(NumpyLayer):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        return {"y": inputs["x"] + inputs["other"]}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        return {"x": upstream["y"], "other": upstream["y"]}
+
+
+class Concat(NumpyLayer):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.edge = inputs["x"].shape[-1]
+        return {"y": np.concatenate([inputs["x"], inputs["other"]], axis=-1)}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        return {"x": upstream["y"][..., : self.edge], "other": upstream["y"][..., self.edge :]}
+
+
+class Reshape(NumpyLayer):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.shape = inputs["x"].shape
+        return {"y": inputs["x"].reshape(self.options["shape"])}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        return {"x": upstream["y"].reshape(self.shape)}

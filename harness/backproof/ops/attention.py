@@ -1,0 +1,66 @@
+"""Ops that score every pair of positions."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
+
+from backproof.arrays import Array, Shape
+from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
+
+
+class Attention(Op, frozen=True, kw_only=True):
+    """Scaled dot-product attention, without projections.
+
+    The last axis of each input is cut into `heads` consecutive blocks, and the heads' outputs
+    are joined in the same way. For each head, with `d = features / heads`:
+
+        y = softmax(query @ key.T / sqrt(d)) @ value
+
+    The softmax leaves out keys from a sample's length on and, if `causal`, keys after the query.
+    """
+
+    heads: Annotated[int, doc("Divides the last axis of each input.", gt=0)] = 1
+    causal: Annotated[bool, doc("Query `t` sees keys up to `t`. Needs as many of each.")] = False
+
+    inputs: ClassVar = {
+        "query": Port("[batch, queries, features]"),
+        "key": Port("[batch, keys, features]"),
+        "value": Port("[batch, keys, values]"),
+        "lengths": Port("[batch], each from 1 to keys", "index", optional=True),
+    }
+    outputs: ClassVar = {"y": "[batch, queries, values]"}
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        batch, queries, features = query = axes(given, "query", 3)
+        _, keys, values = axes(given, "value", 3)
+        if features % self.heads or values % self.heads:
+            raise ValueError("heads must divide the last axis of each input")
+        if self.causal and queries != keys:
+            raise ValueError("causal attention needs as many queries as keys")
+        inputs = {"query": query, "key": (batch, keys, features), "value": (batch, keys, values)}
+        return Shapes(inputs | {"lengths": (batch,)}, {"y": (batch, queries, values)})
+
+    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
+        check_range("lengths", indices["lengths"], 1, shapes.inputs["key"][1])
+
+
+class Biaffine(Op, frozen=True, kw_only=True):
+    """The pair scorer of Dozat and Manning's parser (2017). A bias appends a 1 to its input.
+
+    y[b, u, t, s] = x[b, t] @ kernel[u] @ other[b, s]
+    """
+
+    units: Annotated[int, doc("Scores for each pair.", gt=0)] = 1
+    x_bias: Annotated[bool, doc("Append a 1 to `x`.")] = True
+    other_bias: Annotated[bool, doc("Append a 1 to `other`.")] = True
+
+    inputs: ClassVar = {"x": Port("[batch, t, features]"), "other": Port("[batch, s, others]")}
+    weights: ClassVar = {"kernel": "[units, features + x_bias, others + other_bias]"}
+    outputs: ClassVar = {"y": "[batch, units, t, s]"}
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        x, other = axes(given, "x", 3), axes(given, "other", 3)
+        return Shapes(
+            {"x": x, "other": (x[0], *other[1:])},
+            {"y": (x[0], self.units, x[1], other[1])},
+            {"kernel": (self.units, x[2] + self.x_bias, other[2] + self.other_bias)},
+        )

@@ -1,0 +1,93 @@
+"""Ops that pick rows of a weight by index."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+from backproof.arrays import Array, Shape
+from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
+
+Sparse: TypeAlias = Annotated[
+    bool, doc("Compute the weight's gradient as rows. It is reported dense all the same.")
+]
+
+
+class Embedding(Op, frozen=True, kw_only=True):
+    """A table look-up. A row that is used several times gets the sum of the gradients.
+
+        y[...] = table[indices[...]]
+
+    The gradient of the padding row is zero.
+    """
+
+    rows: Annotated[int, doc("Size of the vocabulary.", gt=0)]
+    units: Annotated[int, doc("Size of a row.", gt=0)]
+    padding_index: Annotated[int | None, doc("A row that is never trained.")] = None
+    padding_output: Annotated[
+        Literal["stored", "zeros"], doc("The padding row's output: PyTorch's, or Paddle's.")
+    ] = "stored"
+    sparse: Sparse = False
+
+    inputs: ClassVar = {"indices": Port("[...], each from 0 to rows - 1", "index")}
+    weights: ClassVar = {"table": "[rows, units]"}
+    outputs: ClassVar = {"y": "[..., units]"}
+
+    def __post_init__(self) -> None:
+        if self.padding_index is None and self.padding_output != "stored":
+            raise ValueError("padding_output needs a padding_index")
+        if not 0 <= (self.padding_index or 0) < self.rows:
+            raise ValueError("padding_index must be a row of the table")
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        indices = axes(given, "indices")
+        weights: dict[str, Shape] = {"table": (self.rows, self.units)}
+        return Shapes({"indices": indices}, {"y": (*indices, self.units)}, weights)
+
+    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
+        check_range("indices", indices["indices"], 0, self.rows - 1)
+
+    def frozen_rows(self) -> dict[str, int]:
+        return {} if self.padding_index is None else {"table": self.padding_index}
+
+
+class HSigmoid(Op, frozen=True, kw_only=True):
+    """Hierarchical sigmoid loss: a logistic loss at each inner node on a sample's path.
+
+        z = x . kernel[node] + bias[node]
+        y = sum over the path of softplus(z) - bit * z
+
+    In the default tree, with `c = target + classes`, for each `j < bit_length(c) - 1` the node is
+    `(c >> (j + 1)) - 1` and the bit is `(c >> j) & 1`. In a custom tree, `path` lists the nodes and
+    `codes` the bits, and a path ends at its first -1.
+    """
+
+    classes: Annotated[int, doc("Leaves of the tree, which has one inner node fewer.", ge=2)]
+    tree: Annotated[Literal["default", "custom"], doc("Where the paths come from.")] = "default"
+    bias: Annotated[bool, doc("Whether there is a bias.")] = True
+    sparse: Sparse = False
+
+    inputs: ClassVar = {
+        "x": Port("[batch, features]"),
+        "target": Port("[batch], each from 0 to classes - 1, in the default tree", "index"),
+        "path": Port("[batch, depth], in a custom tree", "index"),
+        "codes": Port("[batch, depth], each 0 or 1, in a custom tree", "index"),
+    }
+    weights: ClassVar = {"kernel": "[classes - 1, features]", "bias": "[classes - 1]"}
+    outputs: ClassVar = {"y": "[batch, 1]"}
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        batch, features = x = axes(given, "x", 2)
+        inputs: dict[str, Shape] = {"x": x, "target": (batch,)}
+        if self.tree == "custom":
+            table = (batch, axes(given, "path", 2)[1])
+            inputs = {"x": x, "path": table, "codes": table}
+        weights: dict[str, Shape] = {"kernel": (self.classes - 1, features)}
+        if self.bias:
+            weights["bias"] = (self.classes - 1,)
+        return Shapes(inputs, {"y": (batch, 1)}, weights)
+
+    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
+        if self.tree == "default":
+            check_range("target", indices["target"], 0, self.classes - 1)
+        else:
+            check_range("path", indices["path"], -1, self.classes - 2)
+            check_range("codes", indices["codes"], 0, 1)
