@@ -1,0 +1,64 @@
+"""The Paddle backends and their tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import paddle
+
+from backproof.arrays import Array, Tensors
+from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
+from backproof.backends.paddle import dense, losses, recurrent
+from backproof.backends.paddle.dynamic import DynamicLayer, DynamicUpdater
+from backproof.backends.paddle.merged import MergedUpdater
+from backproof.backends.paddle.module import Module
+from backproof.backends.paddle.static import StaticLayer, StaticUpdater
+from backproof.errors import Unsupported
+from backproof.model.case import Case
+from backproof.model.spec import Node, Optimizer
+
+MODULES: Mapping[str, type[Module]] = {
+    "rnn": recurrent.RNN,
+    "lstm": recurrent.LSTM,
+    "gru": recurrent.GRU,
+    "dense": dense.Dense,
+}
+
+
+class PaddleBackend(OpBackend):
+    version = f"PaddlePaddle {paddle.__version__}"
+    dtypes = ("float32", "float64")
+    layer: type[DynamicLayer | StaticLayer] = DynamicLayer
+    updater: type[Updater] = DynamicUpdater
+
+    def make_layer(self, node: Node, dtype: str) -> Layer:
+        return self.layer(node, dtype, entry(MODULES, node.op, "op"))
+
+    def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
+        return self.updater(optimizer, state)
+
+    def make_loss(self, kind: str, dtype: str) -> Loss:
+        entry(losses.LOSSES, kind, "loss")
+        layer = self.layer(Node("loss", kind), dtype, losses.Loss)
+
+        def loss(y: Array, label: Array) -> tuple[Array, Array]:
+            value = layer.forward({"y": y, "label": label}, {}, True)["loss"]
+            return value, layer.backward({"loss": np.ones_like(value)})["y"]
+
+        return loss
+
+
+class StaticBackend(PaddleBackend):
+    layer = StaticLayer
+    updater = StaticUpdater
+
+
+class MergedBackend(PaddleBackend):
+    updater = MergedUpdater
+
+    def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
+        # A pass that never reached the kernel would say nothing about it.
+        rule = case.optimizer
+        if not (rule and rule.kind == "sgd" and rule.options["momentum"]):
+            raise Unsupported("the merged_momentum kernel does only momentum updates")
+        return super().run(case, dtype)
