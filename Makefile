@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: check test lint unit record
+.PHONY: check test lint unit record docs
 
 # Replay the NumPy backend against the goldens. Needs no framework.
 check: .venv/base.installed
@@ -20,6 +20,9 @@ unit: .venv/dev.installed
 
 record: .venv/dev.installed
 	$(BIN)/backproof record
+
+docs: .venv/base.installed
+	$(BIN)/python -m backproof_gen.reference > docs/reference.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from backproof_gen import reference
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *ROOT.glob("CONTRIBUTING.md")]
 
@@ -60,6 +62,10 @@ def test_the_tutorial_ends_in_a_gate_that_catches_a_bug(tmp_path):
     kernel.write_text(kernel.read_text().replace("w_hh, dc * f", "w_hh, dc"))
     done = shell("pytest -q -k basic", tmp_path)
     assert (done.returncode, "lstm/dx/x" in done.stdout) == (1, True)
+
+
+def test_the_reference_is_what_the_declarations_give():
+    assert (ROOT / "docs/reference.md").read_text() == reference.page(), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

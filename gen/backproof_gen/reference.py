@@ -1,0 +1,144 @@
+"""Write docs/reference.md from the declarations: `python -m backproof_gen.reference`."""
+
+import inspect
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec.inspect as types
+from msgspec import NODEFAULT
+
+from backproof.ops import LOSSES, OPS, OPTIMIZERS
+from backproof.ops.activations import EQUATIONS
+from backproof.ops.convolution import Window
+from backproof.ops.declaration import Op, Options
+from backproof.ops.optimizers import Rule
+from backproof.ops.recurrent import Recurrent
+
+# What several ops share is described once, under these headings.
+FAMILIES: dict[type[Options], str] = {
+    Recurrent: "Recurrent layers",
+    Window: "Convolutions",
+    Rule: "Every optimizer",
+}
+INTRODUCTION = """\
+# Reference
+
+<!-- Generated from the declarations by `make docs`. -->
+
+Each op's equations, options and tensors. Arrays are row-major. [Backends](backends.md) explains
+how tensors are named: the input `x` of a node `a` has the gradient `a/dx/x`, and so on. Indices
+are int64 and masks hold 0 and 1; neither has a gradient.
+"""
+SHARDING = """\
+## Sharding
+
+`case.mesh` names the axes of a process mesh with their sizes; ranks count through it in row-major
+order. `case.placements` gives, for an input or weight, the mesh axis that splits each of its axes,
+or null. A tensor that it leaves out is replicated. An axis of size `n` is split over `r` ranks as
+`torch.chunk` does it: pieces of `ceil(n / r)` from the front, so the last may be short or empty.
+
+A backend yields its tensors gathered. At each step it also yields two integer tensors for every
+weight and given input, which are compared exactly:
+
+| Tensor | Shape | Holds |
+|---|---|---|
+| `<node>/placement/<name>.mapping` | [axes] | The mesh axis that splits each axis, or -1. |
+| `<node>/placement/<name>.shapes` | [ranks, axes] | Each rank's local shape. |
+
+Mesh axes count from 0. On 2 ranks, an [8, 8] weight split on its first axis has the mapping [0, -1]
+and the shapes [[4, 8], [4, 8]].
+"""
+
+
+def page() -> str:
+    parts = [INTRODUCTION, "## Ops\n", *_sections(OPS)]
+    parts += ["## Activations\n", _table(("Name", "Value"), _coded(EQUATIONS))]
+    parts += ["## Losses\n\nA loss takes the last node's `y` and a label of the same shape.\n"]
+    parts += [_table(("Name", "Value"), _coded(LOSSES)), "## Optimizers\n"]
+    parts += ["A slot has the name that it has in the equations.\n", *_sections(OPTIMIZERS)]
+    return "\n".join([*parts, SHARDING])
+
+
+def _sections(table: Mapping[str, type[Options]]) -> Iterator[str]:
+    described = set()
+    for name, kind in table.items():
+        family = next((base for base in FAMILIES if issubclass(kind, base)), None)
+        if family and family not in described:
+            described.add(family)
+            yield from _section(FAMILIES[family], family, None)
+        yield from _section(f"`{name}`", kind, family)
+
+
+def _section(heading: str, kind: type[Options], family: type[Options] | None) -> Iterator[str]:
+    yield f"### {heading}\n"
+    yield f"{_prose(kind)}\n"
+    if family:
+        anchor = FAMILIES[family].lower().replace(" ", "-")
+        yield f"All of [{FAMILIES[family]}](#{anchor}) applies too.\n"
+    for header, rows_of in (
+        (("Option", "Values", "Default", "Meaning"), _options),
+        (("Tensor", "Is", "Layout"), _tensors),
+    ):
+        shared = list(rows_of(family)) if family else []
+        if rows := [row for row in rows_of(kind) if row not in shared]:
+            yield _table(header, rows)
+
+
+def _prose(kind: type[Options]) -> str:
+    """The docstring, without the indentation of its source."""
+    first, _, rest = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")
+    # A formatter flattens equations that nothing follows, so what ends without a stop is one.
+    paragraphs = [
+        text if text.endswith(".") else f"```text\n{textwrap.dedent(text)}\n```"
+        for text in filter(None, rest.split("\n\n"))
+    ]
+    return "\n\n".join([first, *paragraphs])
+
+
+def _options(kind: type[Options]) -> Iterator[Sequence[str]]:
+    info: Any = types.type_info(kind)
+    for field in info.fields:
+        default = "required" if field.default is NODEFAULT else f"`{json.dumps(field.default)}`"
+        meaning = field.type.extra_json_schema["description"]
+        yield f"`{field.name}`", _values(field.type), default, meaning
+
+
+def _values(kind: Any) -> str:
+    if isinstance(kind, types.Metadata):
+        return _values(kind.type)
+    if isinstance(kind, types.UnionType):
+        return " or ".join(map(_values, kind.types))
+    if isinstance(kind, types.LiteralType):
+        if set(kind.values) == set(EQUATIONS):
+            return "an [activation](#activations)"
+        return ", ".join(f"`{value}`" for value in kind.values)
+    if isinstance(kind, types.VarTupleType):
+        return (
+            "list of pairs" if isinstance(kind.item_type, types.TupleType) else "list of integers"
+        )
+    names = {"IntType": "integer", "FloatType": "number", "BoolType": "boolean", "NoneType": "null"}
+    return names[type(kind).__name__]
+
+
+def _tensors(kind: type[Options]) -> Iterator[Sequence[str]]:
+    if issubclass(kind, Op):
+        for name, port in kind.inputs.items():
+            words = ["optional"] * port.optional + [port.kind] * (port.kind != "real") + ["input"]
+            yield f"`{name}`", " ".join(words), port.layout
+        yield from ((name, "weight", layout) for name, layout in _coded(kind.weights))
+        yield from ((name, "output", layout) for name, layout in _coded(kind.outputs))
+
+
+def _coded(table: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(f"`{name}`", text) for name, text in table.items()]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |\n" for row in (header, *rows)]
+    return "".join([lines[0], f"|{'---|' * len(header)}\n", *lines[1:]])
+
+
+if __name__ == "__main__":
+    print(page(), end="")
