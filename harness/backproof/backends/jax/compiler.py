@@ -1,0 +1,35 @@
+"""`jax.jit` with a choice of XLA's effort. Compiling is nearly all of this backend's time."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+
+EFFORTS: dict[str, dict[str, Any]] = {
+    # XLA rewrites and fuses as usual, but emits one module and has LLVM leave it unoptimized.
+    "quick": {
+        "xla_backend_optimization_level": 0,
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_parallel_codegen_split_count": 1,
+    },
+    "full": {},
+}
+
+_MAPPINGS = Path("/proc/self/maps")
+
+
+@cache
+def compiled(function: Callable[..., Any], effort: str, static: int) -> Any:
+    """The jitted function, whose first `static` arguments are part of the program."""
+    return jax.jit(function, static_argnums=range(static), compiler_options=EFFORTS[effort])
+
+
+def make_room() -> None:
+    """Drop all programs before they use up Linux's 65,530 memory mappings.
+
+    At full effort each kernel has its own mappings, and one recurrent layer takes hundreds.
+    """
+    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > 50_000:
+        jax.clear_caches()

@@ -1,0 +1,40 @@
+"""What the goldens do not check of the jax backend: its option, and JAX's global state."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def python(source):
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+
+
+def test_full_effort_conforms(check):
+    done = check("jax", "model/lstm-classic-stacked", "--option", "effort=full")
+    assert done.returncode == 0, done.stdout
+    assert [result["status"] for result in done.report["results"]] == ["pass"]
+
+
+def test_an_unknown_effort_is_refused(check):
+    done = check("jax", "gru/basic", "--option", "effort=some")
+    assert done.returncode == 2
+    assert "effort must be quick or full" in done.stderr
+
+
+def test_a_float64_run_leaves_x64_off_between_steps():
+    python("""
+        import backproof, jax
+        from backproof.model.case import prepare
+        from backproof.store.suite import Suite
+
+        case = prepare(Suite().load("rnn/basic").case, "float64")
+        for tensors in backproof.load_backend("jax").run(case, "float64"):
+            assert {value.dtype.name for value in tensors.values()} == {"float64"}
+            assert not jax.config.jax_enable_x64
+    """)
