@@ -83,7 +83,8 @@ def adamax(o: rules.Adamax, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) 
         s["u"] = ops.maximum(o.beta2 * s["u"], ops.abs(g) + o.epsilon)
     else:
         s["u"] = ops.maximum(o.beta2 * s["u"] + o.epsilon, ops.abs(g))
-    return lr * s["m"] / ((1 - o.beta1**t) * s["u"])
+    # The ratio comes first, since lr * m can underflow in float16.
+    return lr / (1 - o.beta1**t) * (s["m"] / s["u"])
 
 
 def nadam(o: rules.Nadam, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) -> Tensor:
