@@ -16,3 +16,7 @@ keras.saving.register_keras_serializable("backproof")(hard_sigmoid_fifth)
 
 def activation(name: Activation) -> Any:
     return hard_sigmoid_fifth if name == "hard_sigmoid_fifth" else name
+
+
+def activate(name: Activation, z: Tensor) -> Tensor:
+    return keras.activations.get(activation(name))(z)

@@ -13,7 +13,14 @@ from backproof.model.case import Case, Step
 from backproof.model.names import qualify, role_of, select, with_role
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
-from backproof_gen.keras_backend import dense, recurrent
+from backproof_gen.keras_backend import (
+    attention,
+    convolution,
+    dense,
+    recurrent,
+    vocabulary,
+    weightless,
+)
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops, tf
 from backproof_gen.keras_backend.losses import LOSSES
 from backproof_gen.keras_backend.updater import KerasUpdater
@@ -24,6 +31,19 @@ LAYERS: dict[str, Callable[[Any, Mapping[str, Shape], str], Forward]] = {
     "lstm": recurrent.lstm,
     "gru": recurrent.gru,
     "dense": dense.dense,
+    "weightnorm_dense": dense.weightnorm_dense,
+    "conv": convolution.conv,
+    "conv_transpose": convolution.conv_transpose,
+    "row_conv": convolution.row_conv,
+    "embedding": vocabulary.embedding,
+    "hsigmoid": vocabulary.hsigmoid,
+    "attention": attention.attention,
+    "biaffine": attention.biaffine,
+    "dropout": weightless.dropout,
+    "positional_encoding": weightless.positional_encoding,
+    "add": weightless.add,
+    "concat": weightless.concat,
+    "reshape": weightless.reshape,
 }
 
 
@@ -117,7 +137,13 @@ class _Replay:
                 tensors["loss"] = self.loss(given["label"], y)
                 terms.append(tensors["loss"])
         if step.differentiates:
-            tensors |= tape.gradient(terms, sources, unconnected_gradients="zero")
+            found = tape.gradient(terms, sources, unconnected_gradients="zero")
+            # TensorFlow gives rows for every look-up, but a lazy optimizer must see them only
+            # where the node asks for them.
+            sparse = tuple(f"{n.name}/grad/" for n in self.case.nodes if n.options.get("sparse"))
+            for name, gradient in found.items():
+                rows = name.startswith(sparse)
+                tensors[name] = gradient if rows else tf.convert_to_tensor(gradient)
         return tensors
 
 

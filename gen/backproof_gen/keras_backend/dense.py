@@ -1,9 +1,9 @@
-"""The fully connected layer, from `keras.layers.Dense`."""
+"""The fully connected layers, from `keras.layers.Dense`."""
 
 from collections.abc import Mapping
 
 from backproof.arrays import Shape
-from backproof.ops.dense import Dense
+from backproof.ops.dense import Dense, WeightNormDense
 from backproof_gen.keras_backend.activations import activation
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
 
@@ -24,5 +24,16 @@ def dense(op: Dense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
         # Keras needs a batch axis.
         y = layer.stateless_call(values, [], x if x.ndim > 1 else ops.expand_dims(x, 0))[0]
         return {"y": y if x.ndim > 1 else y[0]}
+
+    return forward
+
+
+def weightnorm_dense(op: WeightNormDense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
+    plain = dense(op, {"kernel": shapes["direction"]}, dtype)
+
+    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], train: bool) -> Named:
+        direction = weights["direction"]
+        kernel = weights["gain"] * direction / ops.sqrt(ops.sum(ops.square(direction), axis=0))
+        return plain(inputs, {**weights, "kernel": kernel}, train)
 
     return forward

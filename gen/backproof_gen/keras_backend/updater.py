@@ -9,7 +9,7 @@ from backproof.model.names import state_name
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
-from backproof.ops.optimizers import Rule
+from backproof.ops.optimizers import Adam, Rule
 from backproof_gen.keras_backend.composed import Composed, norm
 from backproof_gen.keras_backend.framework import Named, Tensor, keras, ops, tf
 from backproof_gen.keras_backend.optimizers import CHOICES
@@ -55,7 +55,10 @@ class KerasUpdater:
     def step(self, gradients: Mapping[str, Tensor], learning_rate: float) -> Named:
         """Update the weights, and return them with their masters and slots, by full name."""
         self.rate.assign(learning_rate)
+        spared = self._spared(gradients)
         self.optimizer.apply(self._prepare(gradients))
+        for variable, listed, before in spared:
+            variable.assign(ops.where(listed, variable.value, before))
         state = {name: tf.identity(slot.value) for name, slot in self.slots.items()}
         for name, variable in self.variables.items():
             state[name] = value = tf.identity(variable.value)
@@ -63,6 +66,22 @@ class KerasUpdater:
                 state[state_name(name, "master")] = value
                 state[name] = ops.cast(value, self.rounded[name])
         return state
+
+    def _spared(self, gradients: Mapping[str, Tensor]) -> list[tuple[Any, Tensor, Tensor]]:
+        """Keras has no lazy Adam, so the rows that it would leave alone are put back afterwards.
+
+        Returns each variable that has such rows, a mask of its listed rows, and its value.
+        """
+        if not (isinstance(self.rule, Adam) and self.rule.lazy):
+            return []
+        spared = []
+        for name, weight in self.variables.items():
+            if isinstance(g := gradients[name], tf.IndexedSlices):
+                listed = ops.isin(ops.arange(weight.shape[0], dtype=g.indices.dtype), g.indices)
+                listed = ops.reshape(listed, (-1,) + (1,) * (weight.ndim - 1))
+                slots = [self.slots[state_name(name, slot)] for slot in self.rule.slots()]
+                spared += [(held, listed, tf.identity(held.value)) for held in (weight, *slots)]
+        return spared
 
     def _prepare(self, gradients: Mapping[str, Tensor]) -> list[Tensor]:
         """Do what comes before Keras's part of the update."""

@@ -1,0 +1,59 @@
+"""The ops that pick rows: `keras.layers.Embedding`, and a composed hierarchical sigmoid."""
+
+from collections.abc import Mapping
+
+from backproof.arrays import Shape
+from backproof.ops.vocabulary import Embedding, HSigmoid
+from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
+
+
+def embedding(op: Embedding, shapes: Mapping[str, Shape], dtype: str) -> Forward:
+    layer = keras.layers.Embedding(op.rows, op.units, embeddings_initializer="zeros", dtype=dtype)
+    layer.build()
+
+    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+        indices = inputs["indices"]
+        y = layer.stateless_call([weights["table"]], [], indices)[0]
+        if op.padding_index is None:
+            return {"y": y}
+        padding = ops.stop_gradient(y) if op.padding_output == "stored" else ops.zeros_like(y)
+        return {"y": ops.where(ops.expand_dims(indices == op.padding_index, -1), padding, y)}
+
+    return forward
+
+
+def hsigmoid(op: HSigmoid, shapes: Mapping[str, Shape], dtype: str) -> Forward:
+    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+        x = inputs["x"]
+        visits = _custom_visits(inputs) if op.tree == "custom" else _default_visits(op, inputs)
+        samples, nodes, bits = ops.unstack(
+            ops.reshape(ops.convert_to_tensor(visits, "int64"), (len(visits), 3)), axis=1
+        )
+        z = ops.sum(ops.take(x, samples, axis=0) * ops.take(weights["kernel"], nodes, axis=0), -1)
+        if op.bias:
+            # A product, since picking would make the bias's gradient sparse too.
+            z += ops.sum(ops.one_hot(nodes, op.classes - 1, dtype=dtype) * weights["bias"], -1)
+        losses = ops.binary_crossentropy(ops.cast(bits, dtype), z, from_logits=True)
+        return {"y": ops.expand_dims(ops.segment_sum(losses, samples, x.shape[0]), -1)}
+
+    return forward
+
+
+def _default_visits(op: HSigmoid, inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
+    """Each (sample, node, bit). The tree is a heap, counted from 1, with the leaves last."""
+    visits = []
+    for sample, target in enumerate(inputs["target"].numpy().tolist()):
+        place = op.classes + target
+        while place > 1:
+            place, bit = divmod(place, 2)
+            visits.append((sample, place - 1, bit))
+    return visits
+
+
+def _custom_visits(inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
+    paths, codes = (inputs[port].numpy().tolist() for port in ("path", "codes"))
+    return [
+        (sample, path[level], codes[sample][level])
+        for sample, path in enumerate(paths)
+        for level in range([*path, -1].index(-1))
+    ]
