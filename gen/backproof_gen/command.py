@@ -1,6 +1,5 @@
 """`backproof record`, which joins the command line through an entry point."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -9,18 +8,12 @@ import click
 from backproof.cli import options
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @click.command()
 @options.globs
 @click.option("--from", "source", type=options.FILE, help="A script of your own cases.")
 @click.option("--out", type=options.FOLDER, metavar="DIR", help="Where the goldens are kept.")
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 unless all are up to date.")
-@click.option(
-    "--jobs", type=click.IntRange(min=1), help="Worker processes.  [default: cores, up to 8]"
-)
+@options.all_cores
 @click.pass_context
 def record(
     context: click.Context,
@@ -28,7 +21,7 @@ def record(
     source: Path | None,
     out: Path | None,
     check: bool,
-    jobs: int | None,
+    jobs: int,
 ) -> None:
     """Record goldens with Keras, and cross-check them.
 
@@ -48,9 +41,7 @@ def record(
 
     outcomes = []
     with progress("recording", len(chosen)) as advance:
-        for outcome in recording.record(
-            chosen, suite, jobs=jobs or min(_cores(), 8), write=not check
-        ):
+        for outcome in recording.record(chosen, suite, jobs=jobs, write=not check):
             outcomes.append(outcome)
             advance(outcome.id)
     outcomes += recording.orphans(cases, suite, globs, write=not check)

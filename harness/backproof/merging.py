@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from backproof.errors import BackproofError
 from backproof.report import Report
+from backproof.results import Finding
 
 
 def merge(reports: Sequence[Report]) -> list[Report]:
@@ -43,6 +44,18 @@ def _join(reports: Sequence[Report]) -> Report:
     return replace(
         first,
         shards=(),
+        findings=_join_findings([finding for report in reports for finding in report.findings]),
         problems=list(dict.fromkeys(problem for report in reports for problem in report.problems)),
         results=sorted(results.values(), key=lambda result: result.case),
     )
+
+
+def _join_findings(findings: Sequence[Finding]) -> list[Finding]:
+    """What one part saw of the conditions need not hold for all, so that is dropped."""
+    joined: dict[object, Finding] = {}
+    for finding in findings:
+        key = finding.faults or (finding.title, finding.what)
+        if earlier := joined.get(key):
+            finding = replace(earlier, when="", results=earlier.results + finding.results)
+        joined[key] = finding
+    return sorted(joined.values(), key=lambda finding: -len(finding.results))

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
-from backproof.results import STATUSES, Result
+from backproof.results import STATUSES, Finding, Result
 from backproof.tolerance import STANDARD, Tolerance
 
 Verdict = Literal["conforms", "fails", "none"]
@@ -25,7 +26,7 @@ class Shard(Struct, frozen=True):
     """A digest of the cases and dtypes that were divided, to tell one split from another."""
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class Report(Struct, frozen=True, kw_only=True, dict=True):
     backend: str
     scope: Literal["training", "forward", "placement"]
     version: str = ""
@@ -41,7 +42,25 @@ class Report(Struct, frozen=True, kw_only=True):
     baseline: str | None = None
     problems: list[str] = []
     """What fails the gate apart from any result: dead entries, a narrowed scope."""
+    findings: list[Finding] = []
     results: list[Result]
+
+    @cached_property
+    def finding_of(self) -> dict[tuple[str, str], Finding]:
+        return {key: finding for finding in self.findings for key in finding.results}
+
+    def by_cause(self, results: Iterable[Result]) -> list[tuple[Finding | None, list[Result]]]:
+        """Group results by their findings, in those findings' order, and others by their reason."""
+        left = {result.key: result for result in results}
+        groups: list[tuple[Finding | None, list[Result]]] = [
+            (finding, [left.pop(key) for key in finding.results if key in left])
+            for finding in self.findings
+        ]
+        alike: dict[object, list[Result]] = {}
+        for result in left.values():
+            alike.setdefault((result.status, result.reason or result.key), []).append(result)
+        groups += [(None, group) for group in alike.values()]
+        return [(finding, group) for finding, group in groups if group]
 
     @property
     def failures(self) -> list[Result]:

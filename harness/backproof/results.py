@@ -47,6 +47,10 @@ class Result(Struct, frozen=True):
     """The baseline's reason for an expected result, or why the result is unexpected."""
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.case, self.dtype
+
+    @property
     def family(self) -> str:
         return self.case.partition("/")[0]
 
@@ -54,3 +58,18 @@ class Result(Struct, frozen=True):
     def blocks(self) -> bool:
         """Whether this result fails the run."""
         return self.gate == "unexpected" if self.gate else self.status in FAILING
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """Failures that seem to have one cause. A text is empty where nothing is known."""
+
+    title: str
+    faults: tuple[str, ...] = ()
+    """The catalogued fault that reproduces the numbers, or all those that do so equally."""
+    where: str = ""
+    what: str = ""
+    hint: str = ""
+    who: str = ""
+    when: str = ""
+    results: list[tuple[str, str]]
+    """Cases and dtypes, the smallest first. `where` and `who` describe that one."""

@@ -41,20 +41,22 @@ def isolate(case: Case, steps: Mapping[int, Tensors], number: int) -> Case:
 class Line:
     """The objective of a one-step case along a random direction in its inputs and weights.
 
-    The objective is the loss plus the sum of each output times its upstream gradient.
+    The objective is the loss plus the sum of each output times its upstream gradient. `toward`
+    sets the direction's signs, under the names of the gradients.
     """
 
-    def __init__(self, case: Case, gradients: Tensors, seed: int = 0) -> None:
+    def __init__(self, case: Case, gradients: Tensors, toward: Tensors | None = None) -> None:
         self.case, self.step = case, case.steps[0]
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng(0)
         self.direction: Tensors = {}
         pairs = []
         for name, value in (case.weights | self.step.tensors).items():
             role = {"weight": "grad", "input": "dx"}.get(role_of(name))
-            if role and with_role(name, role) in gradients:
+            if role and (gradient := with_role(name, role)) in (toward or gradients):
                 size = random.uniform(0.5, 1, value.shape) * (float(abs(value).max()) or 1)
-                self.direction[name] = np.array(size * random.choice((-1, 1), value.shape))
-                pairs.append((gradients[with_role(name, role)], self.direction[name]))
+                signs = toward[gradient] if toward else random.choice((-1, 1), value.shape)
+                self.direction[name] = np.array(size * signs)
+                pairs.append((gradients[gradient], self.direction[name]))
         for node in case.nodes:
             for weight, row in declared(OPS, node.op, node.options).frozen_rows().items():
                 if (name := f"{node.name}/weight/{weight}") in self.direction:
@@ -62,17 +64,22 @@ class Line:
         self.claimed = _dot(pairs)
         """The slope that the gradients imply."""
 
-    def measured(self, forward: Callable[[Case], Tensors], h: float) -> Sum:
-        """The central difference with step `h`."""
-        up, down = self._objective(forward, h), self._objective(forward, -h)
+    def measured(
+        self, forward: Callable[[Case], Tensors], h: float, *, backward: bool = False
+    ) -> Sum:
+        """The central difference with step `h`.
+
+        `backward` leaves the upstream gradients in the case, for a backend that may count on them.
+        """
+        up, down = (self._objective(forward, side * h, backward) for side in (1, -1))
         return Sum((up.value - down.value) / (2 * h), (up.magnitude + down.magnitude) / (2 * h))
 
-    def _objective(self, forward: Callable[[Case], Tensors], h: float) -> Sum:
+    def _objective(self, forward: Callable[[Case], Tensors], h: float, backward: bool) -> Sum:
         def moved(tensors: Tensors) -> Tensors:
             return {
                 name: value + h * self.direction[name] if name in self.direction else value
                 for name, value in tensors.items()
-                if role_of(name) != "upstream"
+                if backward or role_of(name) != "upstream"
             }
 
         step = replace(self.step, tensors=moved(self.step.tensors))

@@ -70,11 +70,9 @@ def test_shards_merge_into_the_whole_run_and_none_may_be_missing(cli, check, tmp
         assert (done.returncode, cause in done.stderr) == (2, True)
 
     cli("check", "numpy", "*/basic", "--json", "numpy.json")
-    rows = cli("report", "numpy.json", "all.json").stdout.splitlines()[-2:]
-    assert [row.split()[:3] for row in rows] == [
-        ["numpy", "1/1", "1/1"],
-        ["patchy.py:Patchy", "0/1", "0/1"],
-    ]
+    rows = [row.split() for row in cli("report", "numpy.json", "all.json").stdout.splitlines()]
+    assert ["passed", "numpy", "patchy.py:Patchy"] in rows
+    assert ["lstm", "1/1", "0/1"] in rows
 
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "1", "2/2"])

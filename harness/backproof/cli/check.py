@@ -38,6 +38,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @shared.globs
 @shared.dtypes
 @shared.goldens
+@shared.quick
 @shared.backend_options
 @click.option("--baseline", type=shared.FILE, help="Every case that it does not list must pass.")
 @click.option("--update-baseline", is_flag=True, help="Make the baseline fit this run.")
@@ -60,6 +61,7 @@ def check(
     globs: tuple[str, ...],
     dtypes: tuple[str, ...],
     goldens: Path | None,
+    quick: bool,
     options: dict[str, str],
     baseline: Path | None,
     update_baseline: bool,
@@ -71,6 +73,7 @@ def check(
     k: float | None,
     rtol: float | None,
     atol: float | None,
+    verbose: bool,
     **files: Path | None,
 ) -> None:
     """Replay the goldens on a backend and compare.
@@ -78,6 +81,8 @@ def check(
     BACKEND is a registered name, module:Class or file.py:Class; the default is numpy. Each GLOB
     selects case ids, as in 'lstm/*'; the default is all.
     """
+    import dataclasses
+
     from msgspec.structs import replace
 
     from backproof.runner.check import Settings, take_shard
@@ -105,12 +110,18 @@ def check(
     # A backend in this process may change the working directory.
     suite = Suite(goldens.absolute() if goldens and in_process else goldens)
     ids, part = suite.select(globs), None
+    if quick:
+        from backproof.store.quick import read_quick
+
+        ids = read_quick(suite, ids)
     if shard:
         ids, part = take_shard(ids, dtypes, *shard)
     if baseline and (baseline.exists() or not update_baseline):
         from backproof.gate.baseline import read_baseline
+        from backproof.gate.verdict import gated
 
         known = read_baseline(baseline)  # before the run, so that a mistake in it costs no time
+        settings = dataclasses.replace(settings, explain=lambda result: gated(result, known).blocks)
 
     report = _run(suite, ids, settings)
     report = replace(report, goldens=goldens and str(goldens), shards=(part,) if part else ())
@@ -123,7 +134,7 @@ def check(
             known = update.update_baseline(baseline, report, ids, dtypes, suite.ids)
             click.echo(f"updated {baseline}")
         report = apply_baseline(report, known, suite.ids)
-    finish([report], files)
+    finish([report], files, verbose=verbose)
 
 
 def _run(suite: Suite, ids: Sequence[str], settings: Settings) -> Report:

@@ -14,6 +14,7 @@ from backproof.errors import BackproofError
 
 COMMANDS = {
     "check": "backproof.cli.check:check",
+    "audit": "backproof.cli.audit:audit",
     "report": "backproof.cli.report:report",
     "init": "backproof.cli.init:init",
     "list": "backproof.cli.browse:list_cases",

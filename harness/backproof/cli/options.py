@@ -1,6 +1,7 @@
 """Options and argument types that several commands share."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,17 @@ def _pairs(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -
     return dict(text.split("=", 1) for text in texts)
 
 
+def _cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, 8)
+
+
+all_cores = click.option(
+    "--jobs", type=click.IntRange(min=1), default=_cores, help="Workers.  [default: cores, up to 8]"
+)
+quick = click.option(
+    "--quick", is_flag=True, help="Only the few cases that catch every known fault."
+)
 goldens = click.option(
     "--goldens", type=FOLDER, metavar="DIR", help="A folder of goldens to use instead of ours."
 )

@@ -23,13 +23,14 @@ _FORMATS = {
 
 
 def output_options(command: F) -> F:
-    """Add the four flags; the command takes them as `**files`."""
+    """Add `--verbose`, and a flag for each format, which the command takes as `**files`."""
+    command = click.option("-v", "--verbose", is_flag=True, help="Print every failure.")(command)
     for name, (_, text) in reversed(_FORMATS.items()):
         command = click.option(f"--{name}", type=FILE, help=text)(command)
     return command
 
 
-def finish(reports: Sequence["Report"], files: Mapping[str, Path | None]) -> None:
+def finish(reports: Sequence["Report"], files: Mapping[str, Path | None], *, verbose: bool) -> None:
     """Write the files, print the reports, and exit with the worst verdict."""
     from backproof.files import write_atomically
     from backproof.report import EXIT_CODES, overall
@@ -41,5 +42,5 @@ def finish(reports: Sequence["Report"], files: Mapping[str, Path | None]) -> Non
                 render = pkgutil.resolve_name(f"backproof.reports.{_FORMATS[name][0]}")
                 write_atomically(path, render(reports).encode())
     finally:
-        print_reports(reports, open_console())
+        print_reports(reports, open_console(), verbose=verbose)
     click.get_current_context().exit(EXIT_CODES[overall(reports)])

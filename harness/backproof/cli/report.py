@@ -11,7 +11,7 @@ from backproof.cli.outputs import finish, output_options
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=FILE, metavar="REPORT.json...")
 @output_options
-def report(paths: tuple[Path, ...], **files: Path | None) -> None:
+def report(paths: tuple[Path, ...], verbose: bool, **files: Path | None) -> None:
     """Merge shards, or set several backends side by side."""
     from backproof.merging import merge
     from backproof.reports.json_report import read_report
@@ -19,4 +19,4 @@ def report(paths: tuple[Path, ...], **files: Path | None) -> None:
     reports = merge([read_report(path) for path in paths])
     if files["json"] and len(reports) > 1:
         raise click.UsageError("a JSON report holds one backend, but these are of several")
-    finish(reports, files)
+    finish(reports, files, verbose=verbose)

@@ -35,6 +35,16 @@ class Shapes:
     weights: dict[str, Shape] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Axes:
+    """What a tensor's axes mean, for saying where in it an error sits."""
+
+    batch: int | None = None
+    time: int | None = None
+    gates: str = ""
+    """A letter for each block of the last axis."""
+
+
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """The fields are options, and the docstring gives the equations.
 
@@ -57,6 +67,12 @@ class Op(Options, frozen=True):
 
     def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
         """Raise `ValueError` if an `index` input is out of range."""
+
+    def axes(self, name: str) -> Axes:
+        """For an input, output or weight, and so for its gradient."""
+        layout = self.inputs[name].layout if name in self.inputs else self.outputs.get(name, "")
+        timed = layout.startswith("[batch, time")
+        return Axes(0 if layout.startswith("[batch") else None, 1 if timed else None)
 
     def frozen_rows(self) -> dict[str, int]:
         """Rows of weights whose gradient is zero by definition, whatever the derivative is."""

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from backproof.arrays import Array, Shape
 from backproof.ops.activations import Activation
-from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
+from backproof.ops.declaration import Axes, Op, Port, Shapes, axes, check_range, doc
 
 STATE = "[layers * directions, batch, units]"
 
@@ -62,7 +62,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
         ),
     ] = "input"
 
-    gates: ClassVar[int]
+    gates: ClassVar[str]
     inputs: ClassVar = {
         "x": Port("[batch, time, features]"),
         "h0": Port(STATE, optional=True),
@@ -114,7 +114,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
             inputs["recurrent_mask"] = state
 
         weights: dict[str, Shape] = {}
-        columns = self.gates * self.units
+        columns = len(self.gates) * self.units
         for layer, ends in enumerate(suffixes):
             for end in ends:
                 weights[f"kernel{end}"] = (width if layer else x[2], columns)
@@ -124,6 +124,13 @@ class Recurrent(Op, frozen=True, kw_only=True):
 
         y = (*x[:2], width) if self.return_sequences else (batch, width)
         return Shapes(inputs, {"y": y, **dict.fromkeys(self.carries.values(), state)}, weights)
+
+    def axes(self, name: str) -> Axes:
+        if name == "y" and not self.return_sequences:
+            return Axes(batch=0)
+        if name in ("x", "y"):
+            return Axes(batch=1, time=0) if self.time_major else Axes(batch=0, time=1)
+        return Axes(gates=self.gates) if "_l" in name else Axes(batch=1)
 
     def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
         time = shapes.inputs["x"][0 if self.time_major else 1]
@@ -136,7 +143,7 @@ class RNN(Recurrent, frozen=True, kw_only=True):
     h = f(x W + b + p U + d)
     """
 
-    gates: ClassVar = 1
+    gates: ClassVar = "h"
 
 
 class Gated(Recurrent, frozen=True, kw_only=True):
@@ -151,7 +158,7 @@ class LSTM(Gated, frozen=True, kw_only=True):
     h = s(z_o) * f(c)
     """
 
-    gates: ClassVar = 4
+    gates: ClassVar = "ifco"
     inputs: ClassVar = {**Recurrent.inputs, "c0": Port(STATE, optional=True)}
     outputs: ClassVar = {**Recurrent.outputs, "c_n": STATE}
     carries: ClassVar = {"h0": "h_n", "c0": "c_n"}
@@ -171,4 +178,4 @@ class GRU(Gated, frozen=True, kw_only=True):
         bool, doc("Reset after the product (cuDNN, Keras, PyTorch) or before it (ONNX's default).")
     ] = True
 
-    gates: ClassVar = 3
+    gates: ClassVar = "zrh"

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from backproof.report import Report
-from backproof.reports.wording import rerun_command
+from backproof.reports.wording import explanation, rerun_command
 from backproof.results import FAILING, Result
 from backproof.text import visible
 
@@ -35,10 +35,14 @@ def outcome(result: Result) -> str:
 def account(report: Report, result: Result) -> list[Part]:
     """The parts that have text, in reading order, with control characters spelt out."""
     failed = standing(result) in ("blocking", "known")
+    finding = report.finding_of.get(result.key)
+    explained = explanation(finding, lead=finding.results[0] == result.key) if finding else {}
     texts = {
         "Message": result.message,
         "Reason": result.reason,
         "Diagnosis": result.diagnosis or "",
+        "Finding": finding.title if finding and explained and not result.diagnosis else "",
+        **{name.capitalize(): text for name, text in explained.items()},
         "Output": result.output if failed else "",
         "Rerun": rerun_command(report, result) if failed else "",
     }

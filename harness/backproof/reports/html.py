@@ -18,7 +18,7 @@ import msgspec
 from backproof.report import Report, overall
 from backproof.reports.account import Part, Standing, account, outcome, standing
 from backproof.reports.scoreboard import scoreboard
-from backproof.reports.wording import conclusion, title
+from backproof.reports.wording import conclusion, explanation, plural, title
 from backproof.results import STATUSES, Divergence, Result
 from backproof.text import visible
 
@@ -66,6 +66,8 @@ def to_html(reports: Sequence[Report]) -> str:
         headlines=_HEADLINES,
         title=title,
         conclusion=conclusion,
+        explanation=explanation,
+        plural=plural,
         board=scoreboard(reports),
         dtypes=sorted({row.dtype for row in rows}),
         statuses=STATUSES,

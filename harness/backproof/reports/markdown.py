@@ -10,7 +10,7 @@ from itertools import chain, islice
 from backproof.report import Report, Verdict
 from backproof.reports.account import Standing, account, outcome, standing
 from backproof.reports.scoreboard import Cell, scoreboard
-from backproof.reports.wording import conclusion, title
+from backproof.reports.wording import conclusion, others, title
 from backproof.results import Result
 from backproof.text import visible
 
@@ -57,15 +57,18 @@ def _section(report: Report, room: int) -> Iterator[str]:
     problems = (f"❌ **problem** {_span(problem)}" for problem in report.problems)
     yield from _capped(problems, len(report.problems), "problems", room // 4)
 
-    failures = report.failures + [r for r in report.results if standing(r) == "known"]
-    listed = (_failure(report, result) for result in failures)
-    yield from _capped(listed, len(failures), "failures", room - room // 4)
+    known = [result for result in report.results if standing(result) == "known"]
+    groups = [group for _, group in report.by_cause(report.failures) + report.by_cause(known)]
+    listed = (_failure(report, group) for group in groups)
+    yield from _capped(listed, len(groups), "failures", room - room // 4)
 
 
-def _failure(report: Report, result: Result) -> str:
+def _failure(report: Report, group: Sequence[Result]) -> str:
+    """The first of some failures that have one cause."""
+    result = group[0]
     name = _span(f"{result.case} {result.dtype}")
     parts = chain.from_iterable((name, _block(text)) for name, text in account(report, result))
-    body = "\n\n".join(parts)
+    body = "\n\n".join([*parts, *(["Also", _block(others(group, 20))] if group[1:] else [])])
     if not result.blocks:
         body = f"<details><summary>Details</summary>\n\n{body}\n\n</details>"
     return f"### {_MARKS[standing(result)]} {outcome(result)} {name}\n\n{body}"

@@ -9,12 +9,22 @@ from rich.table import Table
 from rich.text import Text
 
 from backproof.report import Report, tally
-from backproof.reports.wording import conclusion, labels, rerun_command, title
+from backproof.reports.scoreboard import scoreboard
+from backproof.reports.wording import (
+    conclusion,
+    explanation,
+    others,
+    plural,
+    rerun_command,
+    title,
+)
 from backproof.results import FAILING, Result
 from backproof.text import visible
 
 OUTPUT_LINES = 12
 REASONS = 8
+FEW = 5
+"""Up to this many failures are all printed. Of more, only the first of each cause is."""
 _COLOURS = {"pass": "green", "unsupported": "yellow", **dict.fromkeys(FAILING, "red")}
 
 
@@ -38,19 +48,34 @@ def plain_table(*headers: str, left: int = 1) -> Table:
     return table
 
 
-def print_reports(reports: Sequence[Report], console: Console) -> None:
+def print_reports(reports: Sequence[Report], console: Console, *, verbose: bool) -> None:
     for number, report in enumerate(reports):
         console.line(bool(number))
-        print_report(report, console)
+        print_report(report, console, verbose=verbose)
     if len(reports) > 1:
         console.print()
+        console.width = max(console.width, 20 * (len(reports) + 1))
         console.print(_side_by_side(reports))
 
 
-def print_report(report: Report, console: Console) -> None:
+def print_report(report: Report, console: Console, *, verbose: bool = False) -> None:
     console.print(visible(title(report)), style="bold")
-    for result in report.failures:
-        _print_failure(report, result, console)
+    every = verbose or len(report.failures) <= FEW
+    for finding, results in report.by_cause(report.failures):
+        explained = explanation(finding) if finding else {}
+        if finding and (explained or results[1:]):
+            count = f" ({plural(len(results), 'failure')})"
+            console.print(
+                Text.assemble(
+                    "\n", ("FINDING ", "bold magenta"), (visible(finding.title), "bold"), count
+                )
+            )
+        for name, text in explained.items():
+            console.print(f"  {name + ':':7}" + visible(text).replace("\n", "\n" + " " * 9))
+        for result in results if every else results[:1]:
+            _print_failure(report, result, console)
+        if results[1:] and not every:
+            console.print(f"  also:  {visible(others(results))} (-v prints each)")
     for problem in report.problems:
         console.print(Text.assemble("\n", ("BASELINE", "bold red"), " ", visible(problem)))
     console.print()
@@ -95,15 +120,14 @@ def _by_family(report: Report) -> Table:
 
 
 def _side_by_side(reports: Sequence[Report]) -> Table:
-    families = sorted({result.family for report in reports for result in report.results})
-    table = plain_table("passed", *map(visible, families))
-    for label, report in zip(labels(reports), reports, strict=True):
-        cells = []
-        for family in families:
-            results = [result for result in report.results if result.family == family]
-            colour = "red" if any(result.status in FAILING for result in results) else ""
-            cells.append(Text(f"{tally(results)['pass']}/{len(results)}", colour))
-        table.add_row(Text(visible(label)), *cells)
+    families, rows = scoreboard(reports)
+    table = plain_table("passed", *(label for label, _ in rows))
+    for family, *cells in zip(families, *(cells for _, cells in rows), strict=True):
+        scores = (
+            Text(f"{c.passed}/{c.total}", "red" if c.standing == "blocking" else "") if c else ""
+            for c in cells
+        )
+        table.add_row(Text(family), *scores)
     return table
 
 

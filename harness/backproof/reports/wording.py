@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from backproof.report import Report, tally
-from backproof.results import Result
+from backproof.results import Finding, Result
 
 
 def title(report: Report) -> str:
@@ -42,6 +42,29 @@ def conclusion(report: Report) -> str:
     surprises = len(report.failures) + len(report.problems) if report.baseline else 0
     tail = f"; {surprises} unexpected" if surprises else ""
     return f"{report.backend} {outcome[report.verdict]}: {score(report.results)}{tail}"
+
+
+def explanation(finding: Finding, *, lead: bool = True) -> dict[str, str]:
+    """The parts of a finding that have text. `where` and `who` hold for its first result only."""
+    parts = {
+        "where": finding.where if lead else "",
+        "what": finding.what if lead or finding.faults else "",
+        "hint": finding.hint,
+        "who": finding.who if lead else "",
+        "when": finding.when,
+    }
+    return {name: text for name, text in parts.items() if text}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def others(results: Sequence[Result], shown: int = 3) -> str:
+    """Name a few of the results that come after a group's first."""
+    names = [f"{result.case} {result.dtype}" for result in results[1 : shown + 1]]
+    more = len(results) - 1 - len(names)
+    return ", ".join(names) + (f" and {more} more" if more else "")
 
 
 def rerun_command(report: Report, result: Result) -> str:

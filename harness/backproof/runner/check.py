@@ -8,9 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from backproof.errors import BackproofError
 from backproof.report import Report, Shard
-from backproof.results import Result
+from backproof.results import Finding, Result
 from backproof.runner.pool import spread
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
 from backproof.store.suite import Suite
@@ -27,6 +29,8 @@ class Settings:
     jobs: int = 1
     timeout: float | None = None
     in_process: bool = False
+    explain: Callable[[Result], bool] = lambda result: True
+    """Whether a failure is worth diagnosing."""
 
     def openers(self) -> list[Callable[[], Session]]:
         """Openers for the backend and, if there is one, for the one that it is held against."""
@@ -62,9 +66,11 @@ def check(
         import backproof.store.codec  # noqa: F401
         from backproof.against import common_scope, judge_against
         from backproof.compare import judge
+        from backproof.diagnosis.evidence import Evidence
 
         scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
         version = teams[0][0].version
+        evidence = Evidence(suite, scope)
 
         def work(team: list[Session], id: str) -> list[Result]:
             golden, results = suite.load(id), []
@@ -76,12 +82,23 @@ def check(
                 else:
                     result = judge(golden, replay, dtype, scope, settings.tolerance)
                 results.append(result)
+                if result.blocks and settings.explain(result):
+                    evidence.add_failure(result, golden, replay)
             return results
 
         results: list[Result] = []
         for finished in spread(ids, teams, work):
             results += finished
             progress(finished)
+        results.sort(key=lambda result: result.case)
+
+        findings: list[Finding] = []
+        if evidence.failures or evidence.others:
+            from backproof.diagnosis.findings import diagnose
+
+            evidence.passes = [result for result in results if result.status == "pass"]
+            findings, names = diagnose(evidence, teams[0][0].replay)
+            results = [replace(result, diagnosis=names.get(result.key)) for result in results]
     if not results:
         raise BackproofError(f"none of these cases is offered in {' or '.join(settings.dtypes)}")
     return Report(
@@ -92,5 +109,6 @@ def check(
         tolerance=settings.tolerance,
         against=settings.against,
         timeout=settings.timeout,
-        results=sorted(results, key=lambda result: result.case),
+        findings=findings,
+        results=results,
     )

@@ -11,17 +11,22 @@ from typing import Any
 import pytest
 
 from backproof.compare import judge
+from backproof.diagnosis.evidence import Evidence
+from backproof.diagnosis.findings import diagnose
 from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
 from backproof.gate.baseline import Baseline, read_baseline
 from backproof.gate.verdict import dead_globs, gated, narrowed
 from backproof.report import Report
-from backproof.reports.wording import rerun_command
+from backproof.reports.wording import explanation, rerun_command
 from backproof.results import Result
 from backproof.runner.session import DEFAULT_TIMEOUT, Session
 from backproof.store.suite import Suite
 from backproof.testing.plugin import STATUS
 from backproof.text import visible
+
+DIAGNOSED = 10
+"""Failures that are diagnosed, each by itself. `backproof check` weighs them all together."""
 
 
 class Listed(pytest.fail.Exception):  # type: ignore[name-defined, misc]
@@ -111,12 +116,14 @@ class _Run:
         self.suite, self.gate = suite, gate
         self.session: Session | None = None
         self.broken = ""
+        self.diagnosed = 0
 
     def test(self, request: pytest.FixtureRequest, case: str, dtype: str) -> None:
         try:
             session = self._session(request.config)
             golden = self.suite.load(case)
-            result = judge(golden, session.replay(golden.case, dtype), dtype, session.scope)
+            replay = session.replay(golden.case, dtype)
+            result = judge(golden, replay, dtype, session.scope)
         except BackproofError as error:
             raise pytest.fail.Exception(visible(str(error)), pytrace=False) from None
         request.node.user_properties.append((STATUS, result.status))
@@ -127,7 +134,9 @@ class _Run:
         if result.gate == "expected":
             raise Listed(visible(result.message), pytrace=False)
         if result.blocks:
-            pytest.fail(self._explain(result, session), pytrace=False)
+            evidence = Evidence(self.suite, session.scope)
+            evidence.add_failure(result, golden, replay)
+            pytest.fail(self._explain(result, evidence, session), pytrace=False)
         if result.status == "unsupported":
             pytest.skip(visible(result.message))
 
@@ -146,7 +155,7 @@ class _Run:
                 raise
         return self.session
 
-    def _explain(self, result: Result, session: Session) -> str:
+    def _explain(self, result: Result, evidence: Evidence, session: Session) -> str:
         folder = None if self.suite.folder == Suite().folder else str(self.suite.folder)
         report = Report(
             backend=self.backend,
@@ -156,5 +165,9 @@ class _Run:
             results=[result],
         )
         lines = [f"{result.status}: {result.message}", result.reason, result.output.rstrip()]
+        if evidence.failures and self.diagnosed < DIAGNOSED:
+            self.diagnosed += 1
+            (finding,), _ = diagnose(evidence, session.replay, seconds=1)
+            lines += [finding.title, *(f"{k}: {v}" for k, v in explanation(finding).items())]
         lines.append(f"rerun: {rerun_command(report, result)}")
         return visible("\n".join(filter(None, lines)))

@@ -1,0 +1,56 @@
+"""`backproof audit`."""
+
+from pathlib import Path
+
+import click
+
+from backproof.cli import options
+
+
+@click.command()
+@options.globs
+@options.goldens
+@options.dtypes
+@options.quick
+@click.option("--update-quick", is_flag=True, help="Compute the subset that --quick runs.")
+@click.option("--json", "json_file", type=options.FILE, help="Write the results as JSON.")
+@options.all_cores
+@click.pass_context
+def audit(
+    context: click.Context,
+    globs: tuple[str, ...],
+    goldens: Path | None,
+    dtypes: tuple[str, ...],
+    quick: bool,
+    update_quick: bool,
+    json_file: Path | None,
+    jobs: int,
+) -> None:
+    """Measure which catalogued faults a golden set catches.
+
+    Exits with 1 if a fault that some case applies to is missed.
+    """
+    from backproof import audit as auditing
+    from backproof.faults import FAULTS
+    from backproof.files import write_atomically
+    from backproof.reports.audit_view import audit_json, print_audit
+    from backproof.reports.progress import progress
+    from backproof.reports.terminal import open_console
+    from backproof.store.quick import read_quick, write_quick
+    from backproof.store.suite import Suite
+
+    if update_quick and (quick or globs):
+        raise click.UsageError("--update-quick chooses from all cases, so no --quick and no globs")
+    suite = Suite(goldens)
+    ids = read_quick(suite, suite.select(globs)) if quick else suite.select(globs)
+    with progress("auditing", len(FAULTS)) as advance:
+        audited = auditing.audit(suite, ids, dtypes, jobs, advance)
+    if json_file:
+        write_atomically(json_file, audit_json(audited))
+    console = open_console()
+    print_audit(audited, console)
+    if update_quick:
+        chosen = write_quick(suite, ids, [one.margins for one in audited])
+        console.print(f"the quick subset has {len(chosen)} of {len(ids)} cases")
+    statuses = {one.status for one in audited}
+    context.exit(1 if "missed" in statuses else 0 if "caught" in statuses else 2)

@@ -1,0 +1,1 @@
+"""Turn failures into findings: where, what, who and when. docs/diagnosis.md gives the method."""

@@ -1,0 +1,61 @@
+"""Hold a backend's gradients to its own forward pass, which needs no trust in the golden."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from backproof.arrays import Tensors
+from backproof.backends.replay import Replay
+from backproof.diagnosis.evidence import Failure
+from backproof.dtypes import EPS
+from backproof.model.case import Case
+from backproof.slope import Line, isolate
+
+STEPS = {"float32": 2.0**-8, "float64": 2.0**-18}
+"""Near the cube root of eps, where curvature and rounding cost a central difference alike."""
+
+
+class _NoAnswer(Exception):
+    pass
+
+
+def who(failure: Failure, rerun: Callable[[Case, str], Replay]) -> str:
+    dtype = failure.result.dtype
+    if failure.first is None or failure.phase != "backward" or dtype not in STEPS:
+        return ""
+    number = failure.first[0].step
+    gradients, expected = failure.replay.steps[number], failure.golden.expected[number]
+    if any(gradients[k].shape != v.shape for k, v in expected.items() if k in gradients):
+        return ""
+
+    def forward(case: Case) -> Tensors:
+        done = rerun(case, dtype)
+        if done.status or 0 not in done.steps:
+            raise _NoAnswer
+        return done.steps[0]
+
+    # The direction of the error is the one along which it shows most.
+    toward = {
+        target.name: np.sign(actual - target.expected) * (target.ratios(actual) > 1)
+        for target, actual in failure.wrong()
+        if target.step == number
+    }
+    if not all(np.isfinite(signs).all() for signs in toward.values()):
+        return ""
+    try:
+        alone = isolate(failure.golden.case, failure.replay.steps, number)
+        line, right = (Line(alone, g, toward=toward) for g in (gradients, expected))
+        coarse, fine = (line.measured(forward, STEPS[dtype] * h, backward=True) for h in (2, 1))
+    except (_NoAnswer, KeyError, ValueError):  # the backend cannot be asked about this step alone
+        return ""
+    error = abs(coarse.value - fine.value) + 2 * EPS[dtype] * fine.magnitude
+    error += 32 * EPS[dtype] * line.claimed.magnitude
+    numbers = (
+        f"its gradients give the slope {line.claimed.value:.6g}, "
+        f"and the difference gives {fine.value:.6g} +- {error:.1g}"
+    )
+    if abs(line.claimed.value - fine.value) > 2 * error:
+        return f"the backend disagrees with a finite difference of its own forward pass: {numbers}"
+    if abs(right.claimed.value - fine.value) > 2 * error:
+        return f"the backend agrees with a finite difference of its own forward pass: {numbers}"
+    return "a finite difference of the backend's forward pass is too coarse to tell"

@@ -1,0 +1,65 @@
+"""The traits that separate failing cases from passing ones."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from backproof.diagnosis.evidence import Evidence, Failure, evenly
+from backproof.dtypes import HALF
+from backproof.model.golden import Golden
+from backproof.model.traits import Trait, subjects
+from backproof.results import Result
+
+MOST_TRAITS = 3
+MOST_PASSES = 1500
+
+
+class Condition(NamedTuple):
+    traits: list[Trait]
+    """Every failing case has them all."""
+    failed: int
+    passed: int
+    """How many results that have them all passed even so."""
+
+    def describe(self) -> str:
+        share = f"{self.failed} of {self.failed + self.passed}" if self.passed else "all"
+        if not self.traits:
+            return "" if self.passed or self.failed < 2 else "in every case that was compared"
+        # With few failures, some trait or other always separates them by chance.
+        if self.failed < 2 or self.passed > self.failed:
+            return ""
+        phrases = " and ".join(trait.phrase for trait in self.traits)
+        return f"only with {phrases} ({share} such cases fail)"
+
+
+class Conditions:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self._subjects: dict[str, dict[str, set[Trait]]] = {}
+
+    def of(self, failures: Sequence[Failure]) -> Condition:
+        """Choose greedily among the traits that all the failures share."""
+        kinds = {failure.subject for failure in failures}
+        failing = [self._traits(f.result, f.golden, {f.subject}) or set() for f in failures]
+        shared = sorted(set.intersection(*failing))
+        passes = evenly(self.evidence.passes, MOST_PASSES)
+        passing = [t for result in passes if (t := self._traits(result, None, kinds)) is not None]
+        chosen: list[Trait] = []
+        while passing and shared and len(chosen) < MOST_TRAITS:
+            best = min(shared, key=lambda t: (sum(t in traits for traits in passing), t.usual))
+            left = [traits for traits in passing if best in traits]
+            # A default that rules out only a few passing cases is no explanation.
+            if len(left) > len(passing) * (0.5 if best.usual else 0.9):
+                shared.remove(best)
+            else:
+                chosen.append(best)
+                passing = left
+        return Condition(chosen, len(failures), len(passing))
+
+    def _traits(self, result: Result, golden: Golden | None, kinds: set[str]) -> set[Trait] | None:
+        """None if the case has none of these ops, optimizers or losses."""
+        if result.case not in self._subjects:
+            case = (golden or self.evidence.golden(result.case)).case
+            self._subjects[result.case] = subjects(case)
+        found = [traits for kind, traits in self._subjects[result.case].items() if kind in kinds]
+        width = "a 16-bit dtype" if result.dtype in HALF else "float32 or float64"
+        return {Trait(result.dtype), Trait(width)}.union(*found) if found else None

@@ -1,0 +1,124 @@
+"""What a run leaves behind for the diagnosis."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from backproof.arrays import Array
+from backproof.backends.base import Scope
+from backproof.backends.replay import Replay
+from backproof.compare import Target, targets
+from backproof.dtypes import HALF
+from backproof.model.golden import Golden
+from backproof.model.names import role_of
+from backproof.model.spec import Node
+from backproof.results import Result
+from backproof.store.suite import Suite
+
+T = TypeVar("T")
+Phase = Literal["placement", "forward", "backward", "update"]
+PHASES: dict[str, Phase] = {
+    "placement": "placement",
+    "output": "forward",
+    "loss": "forward",
+    "dx": "backward",
+    "grad": "backward",
+}
+KEPT_BYTES = 256 << 20
+
+
+@dataclass(eq=False)
+class Failure:
+    """A result with wrong numbers or shapes, and those numbers."""
+
+    result: Result
+    golden: Golden
+    replay: Replay
+    scope: Scope
+
+    @cached_property
+    def given(self) -> list[tuple[Target, Array]]:
+        """Each judged tensor that the backend gave, in computation order."""
+        return [
+            (target, self.replay.steps[target.step][target.name])
+            for target in targets(self.golden, self.result.dtype, self.scope)
+            if target.name in self.replay.steps.get(target.step, ())
+        ]
+
+    def wrong(self) -> Iterator[tuple[Target, Array]]:
+        for target, actual in self.given:
+            if actual.shape != target.expected.shape or target.worst(actual) > 1:
+                yield target, actual
+
+    @cached_property
+    def first(self) -> tuple[Target, Array] | None:
+        return next(self.wrong(), None)
+
+    @property
+    def tensor(self) -> str:
+        return self.first[0].name if self.first else ""
+
+    @property
+    def phase(self) -> Phase:
+        return PHASES.get(role_of(self.tensor), "update")
+
+    @property
+    def node(self) -> Node | None:
+        name = self.tensor.partition("/")[0]
+        return next((node for node in self.golden.case.nodes if node.name == name), None)
+
+    @cached_property
+    def subject(self) -> str:
+        """The op, optimizer or loss whose tensor goes wrong first."""
+        case = self.golden.case
+        if self.tensor == "loss":
+            return case.loss or ""
+        if self.node and self.phase != "update":
+            return self.node.op
+        return case.optimizer.kind if case.optimizer else ""
+
+    @cached_property
+    def size(self) -> tuple[bool, int, int, str]:
+        """Sorts the easiest to study first. A 16-bit run blurs the numbers, so it comes last."""
+        case = self.golden.case
+        elements = sum(weight.size for weight in case.weights.values())
+        elements += sum(value.size for step in case.steps for value in step.tensors.values())
+        pieces = len(case.nodes) + bool(case.optimizer)
+        return self.result.dtype in HALF, pieces, elements, case.id
+
+
+@dataclass
+class Evidence:
+    suite: Suite
+    scope: Scope = "training"
+    failures: list[Failure] = field(default_factory=list)
+    others: list[Result] = field(default_factory=list)
+    """Failing results that left no wrong numbers to study."""
+    passes: list[Result] = field(default_factory=list)
+    _bytes: int = 0
+    _goldens: dict[str, Golden] = field(default_factory=dict)
+
+    def add_failure(self, result: Result, golden: Golden, replay: Replay) -> None:
+        failure = Failure(result, golden, replay, self.scope)
+        if result.status == "fail" and self._bytes < KEPT_BYTES and failure.first:
+            self.failures.append(failure)
+            self._bytes += 4 * sum(actual.nbytes for _, actual in failure.given)  # with the golden
+        else:
+            self.others.append(result)
+
+    def golden(self, id: str) -> Golden:
+        """The golden of a case that passed, which the run did not keep."""
+        if id in self._goldens:
+            return self._goldens[id]
+        golden = self.suite.load(id)
+        if self._bytes < KEPT_BYTES:
+            self._goldens[id] = golden
+            self._bytes += self.suite.path(id).stat().st_size
+        return golden
+
+
+def evenly(items: Sequence[T], count: int) -> list[T]:
+    """Up to `count` items from the first on, spread over the whole list."""
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]

@@ -1,0 +1,92 @@
+"""Where an error sits: in which pass, and in which part of a tensor."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from backproof.arrays import Array
+from backproof.diagnosis.evidence import PHASES, Failure
+from backproof.model.names import role_of
+from backproof.model.traits import VECTOR
+from backproof.ops import OPS
+from backproof.ops.declaration import Axes, declared
+
+PASSES = {
+    "placement": "the placement",
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "update": "the update",
+}
+TENSORS_TRIED = 8
+
+
+def where(failure: Failure) -> str:
+    assert failure.first is not None
+    first = failure.first[0]
+    notes = [f"{PASSES[failure.phase]}, first in {first.name}"]
+    if earlier := [step for step in failure.golden.expected if step < first.step]:
+        notes.append(
+            "from the second step on" if first.step == 1 else f"right up to step {earlier[-1]}"
+        )
+    # dx mixes all gates, so a pattern may show only in a later tensor of the same pass.
+    for target, actual in islice(failure.wrong(), TENSORS_TRIED):
+        same_pass = PHASES.get(role_of(target.name), "update") == failure.phase
+        same_node = target.name.split("/")[0] == first.name.split("/")[0]
+        if (
+            same_pass
+            and same_node
+            and target.step == first.step
+            and actual.shape == target.expected.shape
+        ):
+            wrong = target.ratios(actual) > 1
+            # Where the right value is zero, many wrong kernels are right by accident.
+            telling = wrong | (abs(target.expected) > target.absolute)
+            if patterns := list(_patterns(wrong, telling, _axes(failure, target.name))):
+                subject = "" if target is first else f"{target.name} is wrong "
+                notes.append(subject + " and ".join(patterns))
+                break
+    return "; ".join(notes)
+
+
+def _axes(failure: Failure, tensor: str) -> Axes:
+    if (node := failure.node) is None or tensor == "loss":
+        return Axes()
+    return declared(OPS, node.op, node.options).axes(tensor.split("/")[2].partition(".")[0])
+
+
+def _along(mask: Array, axis: int, blocks: int = 0) -> Array:
+    """Whether anything is set at each position of an axis, or in each of its equal blocks."""
+    return np.asarray(np.moveaxis(mask, axis, 0).reshape(blocks or mask.shape[axis], -1).any(1))
+
+
+def _patterns(wrong: Array, telling: Array, axes: Axes) -> Iterator[str]:
+    if not wrong.ndim:
+        return
+    if axes.gates:
+        bad, seen = (_along(mask, -1, len(axes.gates)) for mask in (wrong, telling))
+        if (seen & ~bad).any():
+            names = " and ".join(gate for gate, off in zip(axes.gates, bad, strict=True) if off)
+            yield f"only in the block of gate {names}"
+    if wrong.sum() < 2:
+        return
+    if axes.time is not None:
+        bad, seen = _along(wrong, axes.time), _along(telling, axes.time)
+        first, last = np.flatnonzero(bad)[[0, -1]]
+        if seen[:first].any() and (bad == seen)[first:].all():
+            yield f"only at time steps from {first} on"
+        elif seen[last + 1 :].any() and (bad == seen)[: last + 1].all():
+            yield f"only at time steps up to {last}"
+    if axes.batch is not None:
+        bad, seen = _along(wrong, axes.batch), _along(telling, axes.batch)
+        if seen[0] and not bad[0] and (bad == seen)[1:].all():
+            yield "only in samples after the first"
+    for unit, bad in (("element", wrong.ravel()), ("column", _along(wrong, -1))):
+        edge = len(bad) // VECTOR * VECTOR
+        if 0 < edge < len(bad):
+            if not bad[:edge].any() and bad[edge:].mean() > 0.5:
+                yield f"only in the tail past a multiple of {VECTOR}, from {unit} {edge} on"
+                return
+            if not bad[edge:].any() and bad[:edge].mean() > 0.9:
+                yield f"only in whole blocks of {VECTOR}, before {unit} {edge}"
+                return

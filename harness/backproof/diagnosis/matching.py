@@ -1,0 +1,84 @@
+"""Whether one catalogued fault gives a backend's numbers on one case."""
+
+import enum
+
+import numpy as np
+
+from backproof.arrays import Array
+from backproof.backends.base import Scope
+from backproof.backends.replay import Replay, replay
+from backproof.compare import judge
+from backproof.diagnosis.evidence import Failure
+from backproof.dtypes import HALF
+from backproof.faults.fault import Fault
+from backproof.model.golden import Golden
+from backproof.model.names import role_of
+from backproof.tolerance import STANDARD
+
+CLOSER = 4
+"""A match counts if the backend is this many times closer to the fault than the golden is."""
+
+
+class Fit(enum.Enum):
+    MATCH = "the fault is wrong here, and wrong as the backend is"
+    NEAR = "within tolerance of the backend, but so is nearly the golden"
+    MISMATCH = "the fault is wrong here in another way"
+    SILENT = "the fault does not show here"
+    UNKNOWN = "the fault raises here, or both give numbers that are not finite"
+
+
+def predict(fault: Fault, golden: Golden, dtype: str) -> Replay | None:
+    if dtype not in fault.dtypes or not fault.applies(golden.case):
+        return None
+    with np.errstate(all="ignore"):
+        return replay(fault.backend(), golden.case, dtype)
+
+
+def would_fail(fault: Fault, golden: Golden, dtype: str, scope: Scope) -> bool:
+    """Whether a backend with this fault clearly could not have passed."""
+    predicted = predict(fault, golden, dtype)
+    if predicted is None:
+        return False
+    result = judge(golden, predicted, dtype, scope)
+    return result.status == "fail" and (result.worst is None or result.worst > 2)
+
+
+def fit(fault: Fault, failure: Failure) -> Fit:
+    golden, dtype = failure.golden, failure.result.dtype
+    predicted = predict(fault, golden, dtype)
+    if predicted is None:
+        return Fit.SILENT
+    if predicted.status:
+        return Fit.UNKNOWN
+    # Two copies of one bug may keep different slots, so those count only if nothing else is wrong.
+    slots = role_of(failure.tensor) == "slot" and all(
+        role_of(target.name) == "slot" for target, _ in failure.wrong()
+    )
+    near = far = wrongness = 0.0
+    for target, actual in failure.given:
+        theirs = predicted.steps[target.step].get(target.name)
+        if theirs is None or (role_of(target.name) == "slot" and not slots):
+            continue
+        theirs = theirs.astype(np.float64)
+        if not np.isfinite(theirs).all():
+            return Fit.MISMATCH if np.isfinite(actual).all() or near > 1 else Fit.UNKNOWN
+        held_in = golden.case.dtype_of(target.name, dtype)
+        # Both are noisy runs, and the fault may have made the values larger than the scale.
+        scale = max(golden.scales[target.step][target.name], float(abs(theirs).max(initial=0)))
+        allowed = STANDARD.absolute(held_in, scale) * (1 if held_in in HALF else 4)
+        near = max(near, _gap(actual, theirs) / allowed)
+        gap = _gap(target.expected, theirs)
+        far = max(far, gap / allowed)
+        wrongness = max(wrongness, gap / (target.absolute or allowed))
+        if near > 1 and wrongness > 1:
+            return Fit.MISMATCH
+    if near > 1 or wrongness < 0.5:
+        return Fit.SILENT
+    return Fit.MATCH if wrongness > 1 and CLOSER * near <= far else Fit.NEAR
+
+
+def _gap(a: Array, b: Array) -> float:
+    if a.shape != b.shape:
+        return np.inf
+    gap = float(abs(a.astype(np.float64) - b).max(initial=0))
+    return np.inf if np.isnan(gap) else gap

@@ -1,0 +1,127 @@
+"""Find the catalogued faults that a backend has, replaying as few cases as will do."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from backproof.diagnosis.evidence import Evidence, Failure, evenly
+from backproof.diagnosis.matching import Fit, fit, would_fail
+from backproof.dtypes import HALF
+from backproof.faults.fault import Fault
+
+PROBES = 3
+"""Cases of a group on which the whole catalogue is tried."""
+JURY = 12
+"""Cases on which a candidate must then hold up."""
+TIE_BREAKERS = 120
+
+
+@dataclass
+class Cause:
+    faults: list[Fault]
+    """One, or all those that the cases cannot tell apart."""
+    confirmed: list[Failure] = field(default_factory=list)
+    """Failures whose numbers the fault reproduces."""
+    presumed: list[Failure] = field(default_factory=list)
+    """Failures that it applies to, but that could not be checked."""
+
+
+class Naming:
+    def __init__(self, evidence: Evidence, catalogue: Sequence[Fault], seconds: float) -> None:
+        self.evidence, self.catalogue = evidence, catalogue
+        self.failures = sorted(evidence.failures, key=lambda failure: failure.size)
+        self.start, self.seconds = time.thread_time(), seconds
+        self.fits: dict[tuple[str, Failure], Fit] = {}
+        self.causes: list[Cause] = []
+        self.probed: set[Failure] = set()
+
+    def run(self) -> tuple[list[Cause], list[Failure]]:
+        """Return the causes, and the failures that none explains."""
+        left = self.failures
+        # Taking one cause's failures away can uncover a rarer cause in the same group.
+        while left and self._search(left):
+            left = [failure for failure in left if not self._assign(failure)]
+        return [cause for cause in self.causes if cause.confirmed], left
+
+    def _spent(self, share: float = 1.0) -> bool:
+        return time.thread_time() - self.start > share * self.seconds
+
+    def _fit(self, fault: Fault, failure: Failure) -> Fit:
+        if (fault.id, failure) not in self.fits:
+            self.fits[fault.id, failure] = fit(fault, failure)
+        return self.fits[fault.id, failure]
+
+    def _search(self, failures: Sequence[Failure]) -> bool:
+        """Try the catalogue on a few cases of each group. Return whether a cause was found."""
+        groups: dict[tuple[str, str], list[Failure]] = defaultdict(list)
+        for failure in failures:
+            groups[failure.phase, failure.subject].append(failure)
+        largest_first = sorted(groups.values(), key=lambda group: -len(group))
+        probes = [evenly(_sharpest(group), PROBES) for group in largest_first]
+        found = len(self.causes)
+        for turn in range(PROBES):
+            for probe in (chosen[turn] for chosen in probes if turn < len(chosen)):
+                if probe not in self.probed and not self._explaining(probe):
+                    self.probed.add(probe)
+                    self._probe(probe, failures)
+        return len(self.causes) > found
+
+    def _probe(self, probe: Failure, failures: Sequence[Failure]) -> None:
+        candidates = []
+        for fault in self.catalogue:
+            # Stop early enough to leave time for confirming what has been found.
+            if self._spent(0.7):
+                return
+            if self._fit(fault, probe) is Fit.MATCH and self._holds_up(fault, probe, failures):
+                candidates.append(fault)
+        if candidates:
+            self.causes.append(Cause(self._best(candidates, failures)))
+
+    def _holds_up(self, fault: Fault, probe: Failure, failures: Sequence[Failure]) -> bool:
+        """Different bugs can agree on a small case, but not on most of the cases they break."""
+        applicable = _sharpest([f for f in failures if fault.applies(f.golden.case)])
+        fits = [self._fit(fault, failure) for failure in {probe, *evenly(applicable, JURY)}]
+        return fits.count(Fit.MATCH) >= 2 * fits.count(Fit.MISMATCH)
+
+    def _best(self, candidates: list[Fault], failures: Sequence[Failure]) -> list[Fault]:
+        """Drop a candidate wherever another explains a case, failed or passed, and it does not."""
+        for failure in evenly(_sharpest(failures), TIE_BREAKERS):
+            if len(candidates) == 1 or self._spent():
+                return candidates
+            fitting = [f for f in candidates if self._fit(f, failure) is Fit.MATCH]
+            candidates = fitting or candidates
+        for result in self.evidence.passes:
+            if len(candidates) == 1 or self._spent():
+                break
+            golden, scope = self.evidence.golden(result.case), self.evidence.scope
+            fitting = [f for f in candidates if not would_fail(f, golden, result.dtype, scope)]
+            candidates = fitting or candidates
+        return candidates
+
+    def _explaining(self, failure: Failure) -> Cause | None:
+        for cause in self.causes:
+            fits = (self._fit(fault, failure) for fault in cause.faults)
+            if not self._spent() and all(one in (Fit.MATCH, Fit.NEAR) for one in fits):
+                return cause
+        return None
+
+    def _assign(self, failure: Failure) -> bool:
+        if cause := self._explaining(failure):
+            cause.confirmed.append(failure)
+            return True
+        for cause in self.causes:
+            fault = cause.faults[0]
+            alike = any(
+                (f.phase, f.subject) == (failure.phase, failure.subject) for f in cause.confirmed
+            )
+            unchecked = self.fits.get((fault.id, failure), Fit.UNKNOWN) is Fit.UNKNOWN
+            if alike and unchecked and fault.applies(failure.golden.case):
+                cause.presumed.append(failure)
+                return True
+        return False
+
+
+def _sharpest(failures: Sequence[Failure]) -> Sequence[Failure]:
+    """Leave out the 16-bit runs, if there are others."""
+    return [failure for failure in failures if failure.result.dtype not in HALF] or failures

@@ -1,0 +1,27 @@
+"""What the catalogue says about one bug."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from backproof.backends.base import Backend
+from backproof.dtypes import DTYPES
+from backproof.model.case import Case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    id: str
+    """Permanent, since reports and baselines name it."""
+    explanation: str
+    hint: str
+    source: str
+    """Where the bug was reported, or whose convention it is."""
+    applies: Callable[[Case], bool]
+    """Whether the case runs the code that has the bug: its op, its option, its pass.
+
+    It says nothing of sizes, steps or data. Whether those expose the bug is what an audit measures.
+    """
+    backend: Callable[[], Backend]
+    """Makes the NumPy backend with this bug."""
+    dtypes: tuple[str, ...] = DTYPES
+    """The dtypes in which the bug exists."""
