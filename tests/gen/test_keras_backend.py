@@ -186,3 +186,17 @@ def test_import_without_tensorflow_names_it():
     code = "import sys; sys.modules['tensorflow'] = None; import backproof_gen.keras_backend"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stderr.splitlines()[-1].startswith("ModuleNotFoundError: import of tensorflow")
+
+
+def test_lazy_adam_does_not_decay_the_padding_row(run):
+    rule = optimizer("adam", beta1=0.0, beta2=0.0, epsilon=1.0, weight_decay=0.5, lazy=True)
+    given = {"embedding/input/indices": [0, 1], "embedding/upstream/y": [[1], [1]]}
+    built = case(
+        "embedding/lazy",
+        nodes=[node("embedding", rows=3, units=1, padding_index=1, sparse=True)],
+        initial={"embedding/weight/table": [[2], [4], [8]]},
+        optimizer=rule,
+        steps=[step(given, learning_rate=1)],
+    )
+    expected = {"embedding/output/y": [2, 4], "embedding/weight/table": [0.5, 4, 8]}
+    assert_values(run(built)[0], expected)

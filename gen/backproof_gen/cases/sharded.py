@@ -173,10 +173,11 @@ def _embedding() -> Iterator[Case]:
     ]
     for name, about, mesh, splits, options in rows:
         batches = wider if "rows" in options else tokens
+        options = {"rows": 8, "units": 6} | options
         yield case(
             f"sharded/embedding-{name}",
             about,
-            nodes=[node("embedding", **{"rows": 8, "units": 6} | options)],
+            nodes=[node("embedding", **options)],
             optimizer=OPTIMIZERS["sgd"],
             mesh=mesh,
             placements=splits,

@@ -12,12 +12,16 @@ def embedding(op: Embedding, shapes: Mapping[str, Shape], dtype: str) -> Forward
     layer.build()
 
     def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
-        indices = inputs["indices"]
-        y = layer.stateless_call([weights["table"]], [], indices)[0]
+        indices, table = inputs["indices"], weights["table"]
         if op.padding_index is None:
-            return {"y": y}
-        padding = ops.stop_gradient(y) if op.padding_output == "stored" else ops.zeros_like(y)
-        return {"y": ops.where(ops.expand_dims(indices == op.padding_index, -1), padding, y)}
+            return {"y": layer.stateless_call([table], [], indices)[0]}
+        # Only the other positions are looked up, so a sparse gradient never lists the padding row.
+        real = indices != op.padding_index
+        found = layer.stateless_call([table], [], indices[real])[0]
+        y = ops.scatter(ops.stack(ops.nonzero(real), -1), found, (*indices.shape, op.units))
+        if op.padding_output == "stored":
+            y = ops.where(ops.expand_dims(real, -1), y, ops.stop_gradient(table)[op.padding_index])
+        return {"y": y}
 
     return forward
 
