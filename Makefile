@@ -23,6 +23,7 @@ record: .venv/dev.installed
 
 docs: .venv/base.installed
 	$(BIN)/python -m backproof_gen.reference > docs/reference.md
+	$(BIN)/python -m backproof.exchange.messages > docs/exchange.schema.json
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -15,3 +15,11 @@ class NewerFormat(BackproofError):
 
 class Unsupported(Exception):
     """Raised by a backend for a case that it cannot run. The message says why."""
+
+
+class Malformed(Exception):
+    """A backend's answer is not arrays by name. The case's status is `error`."""
+
+
+class Crashed(Exception):
+    """A program that a backend started has died. The case's status is `crash`."""

@@ -78,3 +78,17 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def scratch_prefix(pid: int) -> str:
+    """Temporary folders that start with this are removed if that worker is killed."""
+    return f"backproof-{pid}-"
+
+
+def remove_scratch(pid: int) -> None:
+    import shutil
+    import tempfile
+
+    with suppress(OSError):
+        for folder in Path(tempfile.gettempdir()).glob(f"{scratch_prefix(pid)}*"):
+            shutil.rmtree(folder, ignore_errors=True)

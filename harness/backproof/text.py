@@ -1,6 +1,8 @@
-"""Keep text from a backend or a file harmless wherever it is shown."""
+"""Put what a backend or a file gave into words that are harmless wherever they are shown."""
 
 import re
+import signal
+from contextlib import suppress
 
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -10,3 +12,11 @@ _CONTROL = re.compile(
 def visible(text: str) -> str:
     """Spell out control characters, which could rewrite a terminal or break an XML file."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    return f"was killed by signal {-code}"

@@ -18,6 +18,11 @@ from backproof.scripts import import_file, summarise
 from backproof.suggestions import did_you_mean
 
 GROUP = "backproof.backends"
+# Named, not imported: they are only loaded when they are asked for.
+PREFIXES = {
+    "cmd": "backproof.exchange.backends:CommandBackend",
+    "results": "backproof.exchange.backends:ResultsBackend",
+}
 
 
 def registered() -> dict[str, EntryPoint]:
@@ -42,14 +47,17 @@ def missing_packages(point: EntryPoint) -> list[str]:
 
 
 def load_backend(name: str, /, **options: str) -> Backend:
-    """Return a backend by registered name, `module:Class` or `file.py:Class`.
+    """Return a backend by registered name, `module:Class`, `file.py:Class`, `cmd:` or `results:`.
 
     The options go to its constructor. Raises `BackproofError` if it cannot be had.
     """
     point = None if ":" in name else _entry_point(name)
     try:
-        kind = point.load() if point else _import_class(name)
-        backend = _construct(name, kind, options)
+        prefix, _, rest = name.partition(":")
+        if not point and prefix in PREFIXES:
+            backend = _construct(name, _import_class(PREFIXES[prefix]), options, rest)
+        else:
+            backend = _construct(name, point.load() if point else _import_class(name), options)
         _validate(name, backend)
     except BackproofError as error:
         # A subclass from the backend's own file could not be unpickled outside the worker.
@@ -97,7 +105,7 @@ def _is_backend(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, Backend)
 
 
-def _construct(name: str, kind: Any, options: dict[str, str]) -> Backend:
+def _construct(name: str, kind: Any, options: dict[str, str], *arguments: str) -> Backend:
     if not _is_backend(kind):
         raise BackproofError(f"backend {name} must be a subclass of backproof.Backend")
     if inspect.isabstract(kind):
@@ -105,13 +113,13 @@ def _construct(name: str, kind: Any, options: dict[str, str]) -> Backend:
         raise BackproofError(f"backend {name} must define {missing}, or subclass OpBackend")
     signature = inspect.signature(kind)
     try:
-        signature.bind(**options)
+        signature.bind(*arguments, **options)
     except TypeError as error:
-        known = ", ".join(signature.parameters) or "none"
+        known = ", ".join(list(signature.parameters)[len(arguments) :]) or "none"
         raise BackproofError(
             f"bad options for backend {name}: {error}. It takes: {known}."
         ) from None
-    backend: Backend = kind(**options)
+    backend: Backend = kind(*arguments, **options)
     return backend
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from backproof.arrays import Array, Tensors
 from backproof.backends.base import Backend, Scope
-from backproof.errors import Unsupported
+from backproof.errors import Crashed, Malformed, Unsupported
 from backproof.model.case import Case, prepare
 from backproof.results import Status
 
@@ -28,10 +28,6 @@ class Replay:
     output: str = ""
 
 
-class _Malformed(Exception):
-    """The backend yielded something other than arrays by name."""
-
-
 def judged_steps(case: Case, scope: Scope) -> int:
     """How many steps count. A backend that does not train is judged up to the first update."""
     updates = (number for number, step in enumerate(case.steps) if step.updates)
@@ -45,7 +41,7 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
         _require_fit(backend, case, dtype)
         yielded = backend.run(_private(case, dtype), dtype)
         if yielded is None or isinstance(yielded, Mapping):
-            raise _Malformed("run() must yield one mapping for each step, not return a value")
+            raise Malformed("run() must yield one mapping for each step, not return a value")
         # Asking for one more step shows a surplus, and lets the backend finish its work.
         for tensors in islice(yielded, steps + (steps == len(case.steps))):
             if done.count < steps and case.steps[done.count].checked:
@@ -53,7 +49,9 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
             done.count += 1
     except Unsupported as reason:
         done.status, done.message = "unsupported", _printable(reason) or "no reason given"
-    except _Malformed as error:
+    except Crashed as error:
+        done.status, done.message = "crash", _printable(error)
+    except Malformed as error:
         done.status, done.message = "error", _printable(error)
     except KeyboardInterrupt:
         raise
@@ -87,7 +85,7 @@ def _require_fit(backend: Backend, case: Case, dtype: str) -> None:
 
 def _copy_step(tensors: object, number: int) -> Tensors:
     if not isinstance(tensors, Mapping):
-        raise _Malformed(f"step {number} is a {type(tensors).__name__}, not a mapping of tensors")
+        raise Malformed(f"step {number} is a {type(tensors).__name__}, not a mapping of tensors")
     return {_printable(name): _copy_array(name, value, number) for name, value in tensors.items()}
 
 
@@ -95,8 +93,8 @@ def _copy_array(name: object, value: object, number: int) -> Array:
     try:
         array = np.asarray(value)
     except Exception as error:
-        raise _Malformed(f"step {number}: {name} does not convert to an array: {error}") from None
+        raise Malformed(f"step {number}: {name} does not convert to an array: {error}") from None
     if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
         found = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
-        raise _Malformed(f"step {number}: {name} is {found}, not an array of real numbers")
+        raise Malformed(f"step {number}: {name} is {found}, not an array of real numbers")
     return array.copy()

@@ -78,8 +78,8 @@ def check(
 ) -> None:
     """Replay the goldens on a backend and compare.
 
-    BACKEND is a registered name, module:Class or file.py:Class; the default is numpy. Each GLOB
-    selects case ids, as in 'lstm/*'; the default is all.
+    BACKEND is a registered name, module:Class, file.py:Class, cmd:PROGRAM or results:DIR; the
+    default is numpy. Each GLOB selects case ids, as in 'lstm/*'; the default is all.
     """
     import dataclasses
 

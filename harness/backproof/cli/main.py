@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "backproof.cli.check:check",
     "audit": "backproof.cli.audit:audit",
     "report": "backproof.cli.report:report",
+    "export": "backproof.cli.export:export",
     "init": "backproof.cli.init:init",
     "list": "backproof.cli.browse:list_cases",
     "show": "backproof.cli.browse:show",

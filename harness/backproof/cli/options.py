@@ -50,6 +50,7 @@ quick = click.option(
 goldens = click.option(
     "--goldens", type=FOLDER, metavar="DIR", help="A folder of goldens to use instead of ours."
 )
+out = click.option("--out", type=FOLDER, required=True, metavar="DIR", help="Where to write.")
 globs = click.argument("globs", nargs=-1, metavar="[GLOB]...")
 dtypes = click.option(
     "--dtype",

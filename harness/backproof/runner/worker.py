@@ -11,7 +11,9 @@ from contextlib import suppress
 from typing import IO, Any, Literal
 
 from backproof.errors import BackproofError
+from backproof.files import remove_scratch
 from backproof.runner.channel import receive, send
+from backproof.text import describe_exit
 
 STARTUP_SECONDS = 300.0
 OUTPUT_BYTES = 16384
@@ -27,14 +29,6 @@ class Lost(Exception):
     def __init__(self, status: Literal["crash", "timeout"], message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    with suppress(ValueError):
-        return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-    return f"was killed by signal {-code}"
 
 
 class Worker:
@@ -105,7 +99,8 @@ class Worker:
         if not self._pipe.closed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+            if self._process.wait():
+                remove_scratch(self._process.pid)
             self._channel.close()
             self._pipe.close()
 

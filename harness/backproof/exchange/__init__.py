@@ -1,0 +1,1 @@
+"""Cases and results as safetensors files, for backends in any language. See docs/exchange.md."""

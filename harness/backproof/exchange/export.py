@@ -1,0 +1,27 @@
+"""Write a suite's requests to a folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from backproof.compare import targets
+from backproof.errors import BackproofError
+from backproof.exchange.requests import encode_request, file_name
+from backproof.files import write_atomically
+from backproof.model.case import prepare
+from backproof.store.suite import Suite
+
+
+def export_requests(
+    suite: Suite, ids: Sequence[str], dtypes: Sequence[str], out: Path, *, with_expected: bool
+) -> int:
+    """Return how many were written."""
+    count = 0
+    for golden in map(suite.load, ids):
+        for dtype in (dtype for dtype in dtypes if dtype in golden.dtypes):
+            expected = targets(golden, dtype) if with_expected else ()
+            data = encode_request(prepare(golden.case, dtype), dtype, expected)
+            write_atomically(out / file_name(golden.case.id, dtype, "request"), data)
+            count += 1
+    if not count:
+        raise BackproofError(f"none of these cases is offered in {' or '.join(dtypes)}")
+    return count

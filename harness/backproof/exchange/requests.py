@@ -1,0 +1,64 @@
+"""Write a case as a request."""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+from safetensors.numpy import save
+
+from backproof.arrays import Tensors
+from backproof.compare import Target
+from backproof.exchange.messages import FORMAT, KEY, Allowance
+from backproof.model.case import Case, spec_of
+from backproof.model.defaults import without_defaults
+
+
+def file_name(id: str, dtype: str, kind: str) -> str:
+    """`kind` is `request` or `response`."""
+    return f"{id}.{dtype}.{kind}.safetensors"
+
+
+def _given(case: Case) -> Tensors:
+    tensors = {f"initial/{name}": value for name, value in case.initial.items()}
+    for number, step in enumerate(case.steps):
+        tensors |= {f"{number}/{name}": value for name, value in step.tensors.items()}
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    return {name: np.asarray(value, order="C") for name, value in tensors.items()}
+
+
+def _in_full(value: object) -> object:
+    """Spell out the fields that are at their defaults, so that a runner need not know those."""
+    if isinstance(value, msgspec.Struct):
+        return {name: _in_full(field) for name, field in msgspec.structs.asdict(value).items()}
+    return [_in_full(item) for item in value] if isinstance(value, tuple) else value
+
+
+def request_id(case: Case, dtype: str) -> str:
+    """A digest of what is asked. The case is as a backend gets it, in the run's dtype.
+
+    Defaults are left out, so that stored responses outlive the addition of an option.
+    """
+    spec = without_defaults(spec_of(case))
+    digest = hashlib.sha256(msgspec.json.encode([dtype, spec], order="sorted"))
+    for name, value in sorted(_given(case).items()):
+        digest.update(f"{name} {value.dtype.name} {value.shape}".encode())
+        digest.update(value.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def encode_request(case: Case, dtype: str, expected: Iterable[Target] = ()) -> bytes:
+    tensors, allowances = _given(case), {}
+    for target in expected:
+        name = f"{target.step}/{target.name}"
+        tensors[f"expected/{name}"] = np.asarray(target.expected, order="C")
+        allowances[name] = Allowance(target.absolute, target.required)
+    message = {
+        "format": FORMAT,
+        "request": request_id(case, dtype),
+        "dtype": dtype,
+        "spec": _in_full(spec_of(case)),
+    }
+    text = msgspec.json.encode(message | ({"expected": allowances} if allowances else {}))
+    data: bytes = save(tensors, {KEY: text.decode()})
+    return data
