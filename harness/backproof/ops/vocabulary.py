@@ -7,7 +7,7 @@ from backproof.arrays import Array, Shape
 from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
 
 Sparse: TypeAlias = Annotated[
-    bool, doc("Compute the weight's gradient as rows. It is reported dense all the same.")
+    bool, doc("Compute the matrix's gradient as rows. It is reported dense all the same.")
 ]
 
 
