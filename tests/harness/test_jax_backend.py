@@ -38,3 +38,16 @@ def test_a_float64_run_leaves_x64_off_between_steps():
             assert {value.dtype.name for value in tensors.values()} == {"float64"}
             assert not jax.config.jax_enable_x64
     """)
+
+
+def test_a_mesh_is_unsupported_if_jax_has_started_with_one_device():
+    python("""
+        import backproof, jax, pytest
+        from backproof.model.case import prepare
+        from backproof.store.suite import Suite
+
+        assert len(jax.devices("cpu")) == 1
+        case = prepare(Suite().load("sharded/dense-rows").case, "float32")
+        with pytest.raises(backproof.Unsupported, match="fewer host devices"):
+            next(backproof.load_backend("jax").run(case, "float32"))
+    """)

@@ -26,7 +26,8 @@ class Cell(NamedTuple):
 
     def to_params(self, weights: Mapping[str, Any], suffix: str) -> Params:
         """One sweep's weights as the cell's parameters. A bias that the case lacks is zeros."""
-        zeros = np.zeros_like(weights[f"kernel{suffix}"][0])
+        kernel = weights[f"kernel{suffix}"]
+        zeros = np.zeros(kernel.shape[1], kernel.dtype)
         params: Params = {}
         for name, (side, part) in _PLACES.items():
             blocks = np.split(weights.get(name + suffix, zeros), len(self.gates), axis=-1)

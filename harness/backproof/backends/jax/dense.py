@@ -1,32 +1,29 @@
-"""The fully connected layer, from `flax.linen.Dense`."""
+"""Fully connected layers and the look-up, from Flax's `Dense`, `WeightNorm` and `Embed`."""
 
 from typing import Any
 
 from flax import linen as nn
 
-from backproof.arrays import Tensors
-from backproof.backends.graph import Layer
-from backproof.backends.jax.activations import Function, activation
-from backproof.backends.jax.passes import Passes
-from backproof.model.spec import Node
+from backproof.backends.jax.activations import activation
+from backproof.errors import Unsupported
+from backproof.ops.dense import Dense
+from backproof.ops.vocabulary import Embedding
 
 
-class Dense(Layer):
-    def __init__(self, node: Node, dtype: str, effort: str) -> None:
-        super().__init__(node, dtype)
-        self.effort = effort
-
-    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        function = activation(self.node.options["activation"])
-        self.passes = Passes(self.effort, _apply, function, (inputs["x"], weights))
-        return self.passes.outputs
-
-    def backward(self, upstream: Tensors) -> Tensors:
-        dx, gradients = self.passes.backward(upstream)
-        return {"x": dx, **gradients}
+def dense(o: Dense, x: Any, **params: Any) -> Any:
+    layer = nn.Dense(o.units, use_bias=o.bias)
+    return activation(o.activation)(layer.apply({"params": params}, x))
 
 
-def _apply(function: Function, real: Any, _: None) -> dict[str, Any]:
-    x, weights = real
-    layer = nn.Dense(weights["kernel"].shape[1], use_bias="bias" in weights)
-    return {"y": function(layer.apply({"params": weights}, x))}
+def weightnorm_dense(o: Dense, x: Any, direction: Any, gain: Any, **bias: Any) -> Any:
+    layer = nn.WeightNorm(nn.Dense(o.units, use_bias=o.bias), epsilon=0.0)
+    params = {"layer_instance": {"kernel": direction, **bias}, "layer_instance/kernel/scale": gain}
+    return activation(o.activation)(layer.apply({"params": params}, x))
+
+
+def embedding(o: Embedding, indices: Any, table: Any) -> Any:
+    if o.padding_index is not None:
+        raise Unsupported("Flax's Embed has no padding index")
+    if o.sparse:
+        raise Unsupported("Flax's Embed has only a dense gradient")
+    return nn.Embed(o.rows, o.units).apply({"params": {"embedding": table}}, indices)

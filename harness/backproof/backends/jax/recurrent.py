@@ -3,6 +3,7 @@
 Each layer of a stack is compiled by itself, so that cases of any depth share programs.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,9 +11,9 @@ import numpy as np
 from flax import linen as nn
 
 from backproof.arrays import Array, Tensors
-from backproof.backends.graph import Layer
 from backproof.backends.jax.activations import Function, activation
 from backproof.backends.jax.cells import CELLS
+from backproof.backends.jax.layer import JaxLayer
 from backproof.backends.jax.passes import Passes
 from backproof.errors import Unsupported
 from backproof.model.spec import Node
@@ -31,10 +32,9 @@ class _Settings(NamedTuple):
     keep_order: bool = True
 
 
-class Stack(Layer):
+class Stack(JaxLayer):
     def __init__(self, node: Node, dtype: str, effort: str) -> None:
-        super().__init__(node, dtype)
-        self.effort = effort
+        super().__init__(node, dtype, effort)
         self.options = o = node.options
         if not o.get("reset_after", True):
             raise Unsupported("Flax's GRU resets only after the product")
@@ -49,6 +49,25 @@ class Stack(Layer):
         self.settings = [*[inner] * (o["layers"] - 1), top]
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.layers: list[Passes] = []
+
+        def compile_and_apply(*arguments: Any) -> Tensors:
+            self.layers.append(Passes(self.effort, _apply, *arguments))
+            return self.layers[-1].outputs
+
+        return self._climb(inputs, weights, training, compile_and_apply, np.concatenate)
+
+    def trace(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        return self._climb(inputs, weights, training, _apply, jnp.concatenate)
+
+    def _climb(
+        self,
+        inputs: Tensors,
+        weights: Tensors,
+        training: bool,
+        apply: Callable[..., Tensors],
+        concatenate: Callable[..., Array],
+    ) -> Tensors:
         o = self.options
         self._refuse_what_flax_lacks("lengths" in inputs, training)
         x = inputs["x"]
@@ -57,19 +76,16 @@ class Stack(Layer):
         states = self._by_layer({port: inputs.get(port, zeros) for port in self.carries})
         self.masks = inputs["dropout_mask"] if training and o["dropout"] else None
         self.names = weights.keys()
-        self.layers: list[Passes] = []
+        outputs = []
         for depth, ends in enumerate(self.suffixes):
             params = [self.cell.to_params(weights, end) for end in ends]
             real = (self._drop(x, depth), states[depth], params)
-            self.layers.append(
-                Passes(self.effort, _apply, self.settings[depth], real, inputs.get("lengths"))
-            )
-            x = self.layers[-1].outputs["y"]
+            outputs.append(apply(self.settings[depth], real, inputs.get("lengths")))
+            x = outputs[-1]["y"]
         if not o["return_sequences"]:
-            x = np.concatenate(list(self.layers[-1].outputs["h_n"]), axis=-1)
+            x = concatenate(list(outputs[-1]["h_n"]), axis=-1)
         final = {
-            name: np.concatenate([layer.outputs[name] for layer in self.layers])
-            for name in self.carries.values()
+            name: concatenate([layer[name] for layer in outputs]) for name in self.carries.values()
         }
         return {"y": x, **final}
 

@@ -42,7 +42,10 @@ class OptaxUpdater(Updater):
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         cast = {}
         for name, gradient in gradients.items():
+            # `lazy` is about the rows of a sparse gradient, and changes nothing for a dense one.
             if isinstance(gradient, SparseRows):
+                if self.optimizer.options.get("lazy"):
+                    raise Unsupported("optax has no lazy Adam")
                 raise Unsupported("optax takes only dense gradients")
             cast[name] = gradient.astype(self.params[name].dtype)
         self.params, self.held, slots = self.update(

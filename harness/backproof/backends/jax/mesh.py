@@ -1,0 +1,56 @@
+"""Place arrays on a mesh of host devices, and read back where they are."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from backproof.arrays import Array, Tensors
+from backproof.errors import Unsupported
+from backproof.model.case import Case
+from backproof.model.names import with_role
+
+DEVICES = 4
+
+
+def request_devices() -> None:
+    """JAX has one host device by default, and refuses to change that once it has computed."""
+    if jax.config.jax_num_cpu_devices < 0:
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", DEVICES)
+
+
+class Devices:
+    """A case's mesh. Its axes are automatic, so XLA's partitioner chooses the collectives."""
+
+    def __init__(self, case: Case) -> None:
+        sizes, devices = list(case.mesh.values()), jax.devices("cpu")
+        if math.prod(sizes) > len(devices):
+            raise Unsupported("JAX was started with fewer host devices than the mesh has ranks")
+        self.mesh = Mesh(np.reshape(devices[: math.prod(sizes)], sizes), tuple(case.mesh))
+        self.placements = case.placements
+
+    def sharding(self, name: str) -> Any:
+        return NamedSharding(self.mesh, PartitionSpec(*self.placements.get(name, ())))
+
+    def put(self, name: str, value: Array) -> Any:
+        sharding = self.sharding(name)
+        try:
+            sharding.shard_shape(value.shape)
+        except ValueError:
+            raise Unsupported("JAX's shards must divide an axis evenly") from None
+        return jax.device_put(value, sharding)
+
+    def placement(self, name: str, array: Any) -> Tensors:
+        splits = [*array.sharding.spec, *[None] * array.ndim][: array.ndim]
+        mapping = [-1 if axis is None else self.mesh.axis_names.index(axis) for axis in splits]
+        held = {shard.device: shard.data.shape for shard in array.addressable_shards}
+        shapes = [held[device] for device in self.mesh.devices.flat]
+        stem = with_role(name, "placement")
+        return {
+            f"{stem}.mapping": np.array(mapping, np.int64),
+            f"{stem}.shapes": np.array(shapes, np.int64),
+        }
