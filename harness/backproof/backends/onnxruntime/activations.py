@@ -1,5 +1,7 @@
 """Each activation's name and parameters in ONNX."""
 
+from backproof.backends.onnxruntime.builder import Builder
+
 ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "linear": ("Affine", {"alpha": 1.0, "beta": 0.0}),
     "tanh": ("Tanh", {}),
@@ -10,3 +12,8 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "hard_sigmoid_fifth": ("HardSigmoid", {"alpha": 0.2, "beta": 0.5}),
 }
 """`Affine` exists only inside the recurrent ops. The others are ops too."""
+
+
+def activate(graph: Builder, value: str, name: str) -> str:
+    op, parameters = ACTIVATIONS[name]
+    return value if name == "linear" else graph.add(op, value, **parameters)

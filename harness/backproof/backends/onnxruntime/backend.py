@@ -3,7 +3,7 @@
 import onnxruntime
 
 from backproof.backends.graph import OpBackend
-from backproof.backends.onnxruntime import dense, recurrent
+from backproof.backends.onnxruntime import attention, convolution, dense, recurrent, weightless
 
 
 class OnnxRuntimeBackend(OpBackend):
@@ -16,4 +16,15 @@ class OnnxRuntimeBackend(OpBackend):
         "lstm": recurrent.LSTM,
         "gru": recurrent.GRU,
         "dense": dense.Dense,
+        "weightnorm_dense": dense.WeightNormDense,
+        "embedding": dense.Embedding,
+        "conv": convolution.Conv,
+        "conv_transpose": convolution.ConvTranspose,
+        "row_conv": convolution.RowConv,
+        "attention": attention.Attention,
+        "biaffine": attention.Biaffine,
+        "dropout": weightless.Dropout,
+        "add": weightless.Add,
+        "concat": weightless.Concat,
+        "reshape": weightless.Reshape,
     }

@@ -10,8 +10,6 @@ from onnx import helper, numpy_helper
 
 from backproof.arrays import Array, Tensors
 
-OPSET = 22
-
 
 class Builder:
     """Values are known by name. The empty name is an optional input that is left out."""
@@ -45,7 +43,7 @@ class Builder:
         """Slice the first axis."""
         return self.add("Slice", value, *(np.array([n], np.int64) for n in (start, stop, 0, step)))
 
-    def model(self, outputs: Mapping[str, str]) -> bytes:
+    def model(self, outputs: Mapping[str, str], opset: int) -> bytes:
         """Sizes stay open, so that one session serves steps of different lengths."""
         inputs = [
             helper.make_tensor_value_info(
@@ -57,6 +55,6 @@ class Builder:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes + named, "layer", inputs, results, self.constants)
         # The onnx package may default to a newer IR version than the runtime reads.
-        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
         serialized: bytes = model.SerializeToString()
         return serialized

@@ -1,17 +1,33 @@
-"""The dense layer, as `MatMul`, `Add` and an activation."""
+"""Dense layers, as `MatMul`, `Add` and an activation, and the look-up, as `Gather`."""
 
-from backproof.arrays import Tensors
-from backproof.backends.onnxruntime.activations import ACTIVATIONS
+from backproof.arrays import Array, Tensors
+from backproof.backends.onnxruntime.activations import activate
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
 
 
 class Dense(OnnxLayer):
+    def kernel(self, graph: Builder, weights: Tensors) -> Array | str:
+        return weights["kernel"]
+
     def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
-        y = graph.add("MatMul", "x", weights["kernel"])
+        y = graph.add("MatMul", "x", self.kernel(graph, weights))
         if self.options["bias"]:
             y = graph.add("Add", y, weights["bias"])
-        if self.options["activation"] != "linear":
-            op, parameters = ACTIVATIONS[self.options["activation"]]
-            y = graph.add(op, y, **parameters)
-        return {"y": y}
+        return {"y": activate(graph, y, self.options["activation"])}
+
+
+class WeightNormDense(Dense):
+    def kernel(self, graph: Builder, weights: Tensors) -> str:
+        unit = graph.add("LpNormalization", weights["direction"], axis=0, p=2)
+        return graph.add("Mul", unit, weights["gain"])
+
+
+class Embedding(OnnxLayer):
+    """`sparse`, and a padding row that is output as stored, change only the gradient."""
+
+    def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        table, padding = weights["table"].copy(), self.options["padding_index"]
+        if padding is not None and self.options["padding_output"] == "zeros":
+            table[padding] = 0
+        return {"y": graph.add("Gather", table, "indices")}

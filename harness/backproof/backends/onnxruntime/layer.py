@@ -14,6 +14,10 @@ class OnnxLayer(Layer):
     They never change, since a forward backend is judged only up to the first update.
     """
 
+    opset = 22
+    sized = False
+    """Whether the graph depends on its inputs' sizes, so that new sizes need a new session."""
+
     def __init__(self, node: Node, dtype: str) -> None:
         super().__init__(node, dtype)
         self.options = node.options
@@ -24,10 +28,12 @@ class OnnxLayer(Layer):
         raise NotImplementedError
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        signature = (training, frozenset((name, array.ndim) for name, array in inputs.items()))
+        shapes = {name: x.shape if self.sized else x.ndim for name, x in inputs.items()}
+        signature = (training, frozenset(shapes.items()))
         if signature not in self.sessions:
             graph = Builder(inputs)
-            self.sessions[signature] = _start(graph.model(self.build(graph, weights, training)))
+            outputs = self.build(graph, weights, training)
+            self.sessions[signature] = _start(graph.model(outputs, self.opset))
         session = self.sessions[signature]
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, inputs), strict=True))

@@ -1,0 +1,32 @@
+"""The ops without weights."""
+
+import numpy as np
+
+from backproof.arrays import Tensors
+from backproof.backends.onnxruntime.builder import Builder
+from backproof.backends.onnxruntime.layer import OnnxLayer
+
+
+class Dropout(OnnxLayer):
+    """In training, the `Dropout` op would draw its own mask."""
+
+    def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        if not training:
+            return {"y": graph.add("Dropout", "x", np.array(self.options["rate"], self.dtype))}
+        keep = np.array(1 - self.options["rate"], self.dtype)
+        return {"y": graph.add("Div", graph.add("Mul", "x", "mask"), keep)}
+
+
+class Add(OnnxLayer):
+    def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        return {"y": graph.add("Add", "x", "other")}
+
+
+class Concat(OnnxLayer):
+    def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        return {"y": graph.add("Concat", "x", "other", axis=-1)}
+
+
+class Reshape(OnnxLayer):
+    def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        return {"y": graph.reshape("x", self.options["shape"])}
