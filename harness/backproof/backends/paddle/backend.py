@@ -8,7 +8,15 @@ import paddle
 
 from backproof.arrays import Array, Tensors
 from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
-from backproof.backends.paddle import dense, losses, recurrent
+from backproof.backends.paddle import (
+    attention,
+    convolution,
+    dense,
+    losses,
+    recurrent,
+    vocabulary,
+    weightless,
+)
 from backproof.backends.paddle.dynamic import DynamicLayer, DynamicUpdater
 from backproof.backends.paddle.merged import MergedUpdater
 from backproof.backends.paddle.module import Module
@@ -22,6 +30,19 @@ MODULES: Mapping[str, type[Module]] = {
     "lstm": recurrent.LSTM,
     "gru": recurrent.GRU,
     "dense": dense.Dense,
+    "weightnorm_dense": dense.WeightNormDense,
+    "conv": convolution.Conv,
+    "conv_transpose": convolution.ConvTranspose,
+    "row_conv": convolution.RowConv,
+    "embedding": vocabulary.Embedding,
+    "hsigmoid": vocabulary.HSigmoid,
+    "attention": attention.Attention,
+    "biaffine": attention.Biaffine,
+    "dropout": weightless.Dropout,
+    "positional_encoding": weightless.PositionalEncoding,
+    "add": weightless.Add,
+    "concat": weightless.Concat,
+    "reshape": weightless.Reshape,
 }
 
 

@@ -1,13 +1,13 @@
 """`paddle.nn.Linear`, and the activations that can follow it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import paddle
 from paddle.nn import functional
 
-from backproof.arrays import Array, Shape, Tensors
+from backproof.arrays import Shape
 from backproof.backends.paddle.module import Module, Values
 from backproof.model.spec import Node
 
@@ -25,19 +25,17 @@ ACTIVATIONS: Mapping[str, Callable[[Any], Any]] = {
 class Dense(Module):
     def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
         super().__init__(node, weights)
-        self.names = ("kernel", "bias") if self.options["bias"] else ("kernel",)
         self.linear = paddle.nn.Linear(
             *weights["kernel"], bias_attr=None if self.options["bias"] else False
         )
+        self.weights = {"kernel": self.linear.weight, "bias": self.linear.bias}
 
     def __call__(self, inputs: Values, training: bool) -> Values:
         return {"y": ACTIVATIONS[self.options["activation"]](self.linear(inputs["x"]))}
 
-    def parameters(self, training: bool) -> list[Any]:
-        return list(self.linear.parameters())
 
-    def to_paddle(self, weights: Tensors) -> list[Array]:
-        return [weights[name] for name in self.names]
-
-    def from_paddle(self, gradients: Sequence[Array]) -> Tensors:
-        return dict(zip(self.names, gradients, strict=True))
+class WeightNormDense(Dense):
+    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
+        super().__init__(node, {"kernel": weights["direction"]})
+        linear = paddle.nn.utils.weight_norm(self.linear, dim=1)
+        self.weights = {"direction": linear.weight_v, "gain": linear.weight_g, "bias": linear.bias}

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import paddle
 
-from backproof.arrays import Array, Gradient, Tensors, dense
+from backproof.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.backends.graph import Layer, Updater
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module
 from backproof.backends.paddle.optimizers import recipe_for
+from backproof.errors import Unsupported
 from backproof.model.spec import Node, Optimizer
 
 
@@ -19,9 +20,24 @@ def _tensor(array: Array) -> Any:
     return paddle.from_dlpack(array)
 
 
-def _gradient(leaf: Any) -> Array:
-    """Paddle gives no gradient to what the upstream gradients do not reach."""
-    return np.zeros_like(leaf.numpy()) if leaf.grad is None else np.asarray(leaf.grad.numpy())
+def _gradient(leaf: Any) -> Any:
+    if leaf.grad is None:  # The upstream gradients do not reach it.
+        return np.zeros_like(leaf.numpy())
+    if leaf.grad.is_selected_rows():
+        selected = leaf.grad.get_selected_rows()
+        rows = np.array(selected.rows(), np.int64)
+        return SparseRows(rows, np.array(selected.get_tensor()), tuple(leaf.shape))
+    return leaf.grad.numpy()
+
+
+def _set_gradient(parameter: Any, gradient: Gradient) -> None:
+    if isinstance(gradient, SparseRows):
+        # Only the backward pass of a look-up makes a sparse gradient.
+        parameter.clear_gradient(set_to_zero=False)
+        rows = paddle.nn.functional.embedding(_tensor(gradient.rows), parameter, sparse=True)
+        rows.backward(_tensor(gradient.values))
+    else:
+        parameter.grad = _tensor(gradient)
 
 
 class DynamicLayer(Layer):
@@ -40,7 +56,7 @@ class DynamicLayer(Layer):
                 parameter.set_value(value)
                 parameter.clear_gradient(set_to_zero=False)
             given = {name: _tensor(value) for name, value in inputs.items()}
-            self.leaves = {k: v for k, v in given.items() if k not in self.kind.constants}
+            self.leaves = {name: given[name] for name in self.module.differentiable(inputs)}
             for leaf in self.leaves.values():
                 leaf.stop_gradient = False
             with paddle.set_grad_enabled(training):
@@ -81,9 +97,12 @@ class DynamicUpdater(Updater):
         return built
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
+        sparse = any(isinstance(gradient, SparseRows) for gradient in gradients.values())
+        if sparse and not self.recipe.takes_sparse:
+            raise Unsupported("Paddle's kernel for this optimizer takes only dense gradients")
         with mode(self.dtype, static=False):
             for name, parameter in self.parameters.items():
-                parameter.grad = _tensor(dense(gradients[name]))
+                _set_gradient(parameter, gradients[name])
             if self.optimizer.options["clip_guard"]:
                 self.clip_with_guard()
             self.built.set_lr(learning_rate)

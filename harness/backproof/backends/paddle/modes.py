@@ -1,17 +1,18 @@
 """Paddle's graph mode and default dtype are global, so each call sets and restores them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import paddle
 
 
 @contextmanager
-def mode(dtype: str, *, static: bool) -> Iterator[None]:
+def mode(dtype: str, *, static: bool, old_ir: bool = False) -> Iterator[None]:
     before = paddle.get_default_dtype(), not paddle.in_dynamic_mode()
     _enter(dtype, static)
     try:
-        yield
+        with paddle.pir_utils.OldIrGuard() if old_ir else nullcontext():
+            yield
     finally:
         _enter(*before)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from backproof.arrays import Array, Shape, Tensors
+from backproof.arrays import Array, Shape, Tensors, is_integer
 from backproof.model.spec import Node
 
 Values: TypeAlias = dict[str, Any]
@@ -17,23 +17,34 @@ class Module:
     """
 
     constants: ClassVar[tuple[str, ...]] = ()
-    """The inputs that have no gradient."""
+    """The floating-point inputs that have no gradient."""
+    old_ir: ClassVar[bool] = False
+    """Whether static programs have the op only in the form that came before PIR."""
 
     def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
         self.node = node
         self.options = node.options
+        self.weights: Values = {}
+        """The parameter for each weight, or None for an absent bias."""
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, parameter in self.weights.items() if parameter is not None]
+
+    def differentiable(self, inputs: Tensors) -> list[str]:
+        return [k for k, v in inputs.items() if not (is_integer(v) or k in self.constants)]
 
     def __call__(self, inputs: Values, training: bool) -> Values:
         raise NotImplementedError
 
     def parameters(self, training: bool) -> list[Any]:
         """The parameters that a call reads."""
-        return []
+        return [self.weights[name] for name in self.names]
 
     def to_paddle(self, weights: Tensors) -> list[Array]:
         """A value for each of `parameters`."""
-        return []
+        return [weights[name] for name in self.names]
 
     def from_paddle(self, gradients: Sequence[Array]) -> Tensors:
         """The inverse of `to_paddle`."""
-        return {}
+        return dict(zip(self.names, gradients, strict=True))

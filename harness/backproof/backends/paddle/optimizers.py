@@ -22,6 +22,12 @@ class Recipe(NamedTuple):
     powers: Mapping[str, float] = {}
     """Paddle has no step counter: these accumulators stand for it, here at `initial_step`."""
 
+    @property
+    def takes_sparse(self) -> bool:
+        optimizer = paddle.optimizer
+        dense_only = self.kind in (optimizer.Adamax, optimizer.NAdam, optimizer.Adadelta)
+        return not (dense_only or self.arguments.get("use_multi_tensor"))
+
     def build(self, parameters: Sequence[Any], learning_rate: Any) -> Any:
         return self.kind(learning_rate=learning_rate, parameters=parameters, **self.arguments)
 
@@ -99,6 +105,7 @@ def _adam(options: Options) -> Recipe:
     if options["amsgrad"] == "corrected":
         raise Unsupported("Paddle's AMSGrad keeps the maximum of the raw second moment")
     kind, arguments = paddle.optimizer.Adam, _pick(options, "beta1", "beta2", "epsilon")
+    arguments["lazy_mode"] = options["lazy"]
     slots = {"m": "moment1", "v": "moment2"}
     if options["amsgrad"] == "raw":
         arguments["amsgrad"], slots["v_max"] = True, "moment2_max"

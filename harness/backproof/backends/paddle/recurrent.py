@@ -15,7 +15,7 @@ from backproof.model.spec import Node
 class Recurrent(Module):
     """A chain of stages: one fused layer for the whole stack where that can express the node."""
 
-    constants = ("lengths", "dropout_mask", "recurrent_mask")
+    constants = ("dropout_mask", "recurrent_mask")
     fused: ClassVar[Any]
     cell: ClassVar[Any]
     states: ClassVar[tuple[str, ...]] = ("h",)
