@@ -17,6 +17,13 @@ def suite():
     return Suite()
 
 
+@pytest.fixture(scope="session")
+def goldens(suite):
+    """Every golden, smallest first, so that a search that stops early is quick."""
+    ids = sorted(suite.ids, key=lambda id: suite.path(id).stat().st_size)
+    return [suite.load(id) for id in ids]
+
+
 @pytest.fixture
 def cli(tmp_path):
     """Run the real command in `tmp_path`, and make sure that it never ends in a traceback."""

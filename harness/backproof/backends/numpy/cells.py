@@ -130,20 +130,29 @@ class GRUCell(Cell):
             recurred = self.recur(self.m.round(r * h_prev), candidate)
             z_n = self.m.round(projected[:, candidate] + recurred)
         n = self.f.value(z_n)
-        h = self.m.round(u * h_prev + (1 - u) * n)
+        h = self.m.round(self.blend(u, h_prev, n))
         return (h,), (x, h_prev, z_u, z_r, z_n, u, r, n, recurred)
+
+    def blend(self, u: Array, h_prev: Array, n: Array) -> Array:
+        h: Array = u * h_prev + (1 - u) * n
+        return h
+
+    def blend_back(self, u: Array, h_prev: Array, n: Array, dh: Array) -> tuple[Array, ...]:
+        """The gradients of `u`, `h_prev` and `n`."""
+        return dh * (h_prev - n), dh * u, dh * (1 - u)
 
     def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
         x, h_prev, z_u, z_r, z_n, u, r, n, recurred = memo
         (dh,) = dstate
         gates, candidate = self.columns()
-        dz_n = self.m.round(dh * (1 - u) * self.f.slope(z_n, n))
+        du, dkept, dn = self.blend_back(u, h_prev, n, dh)
+        dz_n = self.m.round(dn * self.f.slope(z_n, n))
         if self.options["reset_after"]:
             dr = dz_n * recurred
             dh_prev = self.recur_back(h_prev, self.m.round(dz_n * r), candidate)
         else:
             dreset = self.recur_back(self.m.round(r * h_prev), dz_n, candidate)
             dr, dh_prev = dreset * h_prev, dreset * r
-        dz_gates = self.join(dh * (h_prev - n) * self.s.slope(z_u, u), dr * self.s.slope(z_r, r))
-        dh_prev = self.m.round(dh_prev + dh * u + self.recur_back(h_prev, dz_gates, gates))
+        dz_gates = self.join(du * self.s.slope(z_u, u), dr * self.s.slope(z_r, r))
+        dh_prev = self.m.round(dh_prev + dkept + self.recur_back(h_prev, dz_gates, gates))
         return self.project_back(x, self.join(dz_gates, dz_n)), (dh_prev,)

@@ -1,0 +1,31 @@
+"""The catalogue of real bugs, each re-created on top of the NumPy backend."""
+
+from backproof.faults import (
+    backpropagation,
+    convolution,
+    gru,
+    optimizer_conventions,
+    optimizers,
+    parameter_storage,
+    precision,
+    recurrent_conventions,
+    recurrent_weights,
+    sequences,
+    vocabulary,
+)
+from backproof.faults.fault import Fault
+
+CATALOGUE: tuple[Fault, ...] = (
+    *backpropagation.FAULTS,
+    *sequences.FAULTS,
+    *gru.FAULTS,
+    *recurrent_weights.FAULTS,
+    *recurrent_conventions.FAULTS,
+    *optimizers.FAULTS,
+    *optimizer_conventions.FAULTS,
+    *parameter_storage.FAULTS,
+    *convolution.FAULTS,
+    *vocabulary.FAULTS,
+    *precision.FAULTS,
+)
+FAULTS: dict[str, Fault] = {fault.id: fault for fault in CATALOGUE}

@@ -1,0 +1,162 @@
+"""Bugs in backpropagation through time. The outputs are right."""
+
+import numpy as np
+
+from backproof.arrays import Array, Tensors
+from backproof.backends.numpy.cells import State
+from backproof.backends.numpy.recurrent import LSTM, Recurrent
+from backproof.backends.numpy.sweep import Sweep
+from backproof.faults.conditions import RECURRENT, Options, uses
+from backproof.faults.fault import Fault
+from backproof.faults.injection import overriding
+
+
+class AccumulatedCarry(Sweep):
+    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
+        dx, (dh, *others) = super().step_back(t, dy, dstate)
+        return dx, (dh + dstate[0] * self.valid[t], *others)
+
+
+class OverwrittenCarry(Sweep):
+    def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
+        # Until a sample's last step is done, its carry is the final state's upstream gradient.
+        self.begun = np.zeros_like(self.valid[0])
+        return super().backward(dy, dstate)
+
+    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
+        dh = np.where(self.begun & self.valid[t], 0, dstate[0])
+        self.begun |= self.valid[t]
+        return super().step_back(t, dy, (dh, *dstate[1:]))
+
+
+class OverwritingLSTM(LSTM):
+    sweep = OverwrittenCarry
+
+
+class ForwardOrder(Sweep):
+    def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
+        self.times.reverse()
+        return super().backward(dy, dstate)
+
+
+class Truncated(Sweep):
+    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
+        dx, dprev = super().step_back(t, dy, dstate)
+        return dx, tuple(np.where(self.valid[t], 0, d) for d in dprev)
+
+
+class InitialStateForgotten(Sweep):
+    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
+        # Padding comes before a real step only in a reverse sweep.
+        place = self.times.index(t)
+        if place and self.cell.options["direction"] == "bidirectional":
+            x, h_prev, *others = self.memos[t]
+            self.memos[t] = (x, h_prev * self.valid[self.times[place - 1]], *others)
+        return super().step_back(t, dy, dstate)
+
+
+class NeverCleared(Recurrent):
+    sums: Tensors = {}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        grads = super().backward(upstream)
+        weights = (name for name in grads if name.startswith(self.weight_names()))
+        self.sums = {name: self.m.round(self.sums.get(name, 0) + grads[name]) for name in weights}
+        return grads | self.sums
+
+
+class UpstreamTimeMajor(Recurrent):
+    def backward(self, upstream: Tensors) -> Tensors:
+        if "y" in upstream and _batch_major_sequence(self.options):
+            if upstream["y"].shape[:2] != self.valid.shape:
+                raise ValueError("dy is read as [time, batch], and those sizes differ")
+            upstream = upstream | {"y": upstream["y"].swapaxes(0, 1)}
+        return super().backward(upstream)
+
+
+def _batch_major_sequence(options: Options) -> bool:
+    return bool(options["return_sequences"] and not options["time_major"])
+
+
+class FinalCellIgnored(LSTM):
+    def backward(self, upstream: Tensors) -> Tensors:
+        return super().backward({name: d for name, d in upstream.items() if name != "c_n"})
+
+
+FAULTS = (
+    Fault(
+        id="rnn-dh-carry-accumulated",
+        explanation="The gradient that travels back through h is a running total, so what later "
+        "time steps have already consumed is counted again.",
+        hint="Assign the carry at each step: dh = dz @ U.T, not dh += dz @ U.T.",
+        source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
+        applies=uses(RECURRENT, backward=True),
+        backend=overriding(AccumulatedCarry),
+    ),
+    Fault(
+        id="rnn-weight-grads-not-cleared",
+        explanation="The weight gradients include those of every earlier call of the layer.",
+        hint="Zero the weight-gradient buffers before each backward pass.",
+        source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
+        applies=uses(RECURRENT, backward=True),
+        backend=overriding(NeverCleared),
+    ),
+    Fault(
+        id="lstm-upstream-grad-overwrites-carry",
+        explanation="Each step's dy replaces the gradient that the next step sent back through h, "
+        "so only the cell state carries a gradient through time.",
+        hint="h feeds both the output and the next step: dh = dy[t] + carry.",
+        source="nnstreamer/nntrainer@59223093b78c1e0c3bf8e564e9bc7b05a6cffb1a",
+        applies=uses(["lstm"], backward=True),
+        backend=overriding(OverwritingLSTM),
+    ),
+    Fault(
+        id="lstm-batch-first-backward-not-transposed",
+        explanation="The backward pass takes a batch-major dy for a time-major one. It raises, "
+        "unless there are as many samples as time steps.",
+        hint="Give dy the same transposition that x gets in the forward pass.",
+        source="https://github.com/pytorch/pytorch/pull/95137",
+        applies=uses(RECURRENT, _batch_major_sequence, backward=True),
+        backend=overriding(UpstreamTimeMajor),
+    ),
+    Fault(
+        id="bptt-steps-in-forward-order",
+        explanation="The backward pass visits the time steps in the order of the forward pass, "
+        "so gradients flow from early steps to late ones.",
+        hint="Start the backward loop at the step that the forward pass did last.",
+        source="https://github.com/elixir-nx/axon/pull/646",
+        applies=uses(RECURRENT, backward=True),
+        backend=overriding(ForwardOrder),
+    ),
+    Fault(
+        id="bptt-truncated-to-one-step",
+        explanation="No gradient passes from a time step to the state that it started from.",
+        hint="Look for a detach, a copy or an in-place write of the state inside the time loop.",
+        source="https://github.com/FluxML/Flux.jl/issues/1209",
+        applies=uses(RECURRENT, backward=True),
+        backend=overriding(Truncated),
+    ),
+    Fault(
+        id="lstm-final-cell-grad-dropped",
+        explanation="The upstream gradient of the final cell state has no effect.",
+        hint="Start the backward loop's dc from the gradient of c_n, as dh starts from h_n's.",
+        source="https://github.com/deeplearning4j/deeplearning4j/issues/8838",
+        applies=uses(["lstm"], backward=True),
+        backend=overriding(FinalCellIgnored),
+    ),
+    Fault(
+        id="rnn-bidirectional-backward-forgets-initial-state",
+        explanation="The reverse half of a bidirectional layer starts a padded sample from its "
+        "initial state, but the backward pass takes zeros as that step's previous h.",
+        hint="Read the previous h from the saved states, not from the outputs, which are zero in "
+        "the padding.",
+        source="paddlepaddle 3.3.1, reproduced",
+        applies=uses(
+            RECURRENT,
+            lambda o: o["direction"] == "bidirectional",
+            given=["lengths", "h0"],
+            backward=True,
+        ),
+        backend=overriding(InitialStateForgotten),
+    ),
+)

@@ -1,0 +1,127 @@
+"""Shortcuts that trade accuracy for speed or range."""
+
+import numpy as np
+
+from backproof.arrays import Array
+from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.backends.numpy.cells import LSTMCell
+from backproof.backends.numpy.losses import softmax_cross_entropy
+from backproof.dtypes import numpy_dtype
+from backproof.faults.conditions import RECURRENT, uses
+from backproof.faults.fault import Fault
+from backproof.faults.injection import FaultyBackend, overriding
+from backproof.ops import OPS
+
+TF32_DIGITS = 11
+CELL_LIMIT = 3
+LOGIT_RANGE = 64
+
+MULTIPLYING = (
+    *RECURRENT,
+    *("dense", "weightnorm_dense", "conv", "conv_transpose", "hsigmoid", "attention", "biaffine"),
+)
+
+
+class NarrowFactors(Arithmetic):
+    """Rounds the factors of a float32 matrix product, and still sums in float32."""
+
+    def narrow(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if self.dtype == "float32":
+            a, b = self.narrow(a), self.narrow(b)
+        return super().matmul(a, b)
+
+
+class TF32Factors(NarrowFactors):
+    def narrow(self, x: Array) -> Array:
+        fraction, exponent = np.frexp(x)
+        return self.load(np.ldexp(np.rint(fraction * 2**TF32_DIGITS), exponent - TF32_DIGITS))
+
+
+class BFloat16Factors(NarrowFactors):
+    def narrow(self, x: Array) -> Array:
+        return self.load(x.astype(numpy_dtype("bfloat16")))
+
+
+class Float16Factors(NarrowFactors):
+    def narrow(self, x: Array) -> Array:
+        return self.load(x.astype(np.float16))
+
+
+class RationalTanh(Arithmetic):
+    def tanh(self, z: Array) -> Array:
+        z = np.clip(z, -3, 3)
+        return self.round(z * (27 + z * z) / (27 + 9 * z * z))
+
+
+class ClippedCell(LSTMCell):
+    def cell_state(self, c: Array) -> Array:
+        return super().cell_state(np.clip(c, -CELL_LIMIT, CELL_LIMIT))
+
+
+def _capped_cross_entropy(y: Array, label: Array, m: Arithmetic) -> tuple[Array, Array]:
+    return softmax_cross_entropy(np.maximum(y, y.max(-1, keepdims=True) - LOGIT_RANGE), label, m)
+
+
+class CappedCrossEntropy(FaultyBackend):
+    losses = {**FaultyBackend.losses, "softmax_cross_entropy": _capped_cross_entropy}
+
+
+FAULTS = (
+    Fault(
+        id="matmul-in-tf32",
+        explanation="Float32 matrix products round their factors to TF32's 11 significant bits.",
+        hint="Turn TF32 off for the check: in PyTorch, allow_tf32 for both matmul and cuDNN.",
+        source="The TF32 mode of NVIDIA's tensor cores",
+        applies=uses(MULTIPLYING),
+        backend=overriding(TF32Factors),
+        dtypes=("float32",),
+    ),
+    Fault(
+        id="matmul-in-bfloat16",
+        explanation="Float32 matrix products round their factors to bfloat16.",
+        hint="Turn off autocasting, and ask for the highest matrix-product precision.",
+        source="Automatic mixed precision, and the default precision of TPUs",
+        applies=uses(MULTIPLYING),
+        backend=overriding(BFloat16Factors),
+        dtypes=("float32",),
+    ),
+    Fault(
+        id="matmul-in-float16",
+        explanation="Float32 matrix products round their factors to float16, in which small "
+        "gradients vanish.",
+        hint="Turn off autocasting and any half-precision mode, or check the backend in float16.",
+        source="Automatic mixed precision",
+        applies=uses(MULTIPLYING),
+        backend=overriding(Float16Factors),
+        dtypes=("float32",),
+    ),
+    Fault(
+        id="tanh-approximated",
+        explanation="tanh is the approximation z (27 + z^2) / (27 + 9 z^2), which is off by up to "
+        "0.024.",
+        hint="Use the mathematics library's tanh, or an approximation that is good to a few ulps.",
+        source="A common fast tanh",
+        applies=uses(OPS, lambda o: "tanh" in (o.get("activation"), o.get("gate_activation"))),
+        backend=overriding(RationalTanh),
+    ),
+    Fault(
+        id="lstm-cell-state-clipped",
+        explanation="The LSTM's cell state is limited to between -3 and 3.",
+        hint="Turn the kernel's cell clipping off. The cell state has no bound.",
+        source="The default cell_clip of TensorFlow's BlockLSTM op",
+        applies=uses(["lstm"]),
+        backend=overriding(ClippedCell),
+    ),
+    Fault(
+        id="softmax-cross-entropy-capped",
+        explanation="Logits more than 64 below their row's largest are raised to that limit, so "
+        "the loss of a confident mistake is too small.",
+        hint="Compute the log-softmax as shifted - log(sum(exp(shifted))), which needs no limit.",
+        source="paddlepaddle 3.3.1, reproduced",
+        applies=lambda case: case.loss == "softmax_cross_entropy",
+        backend=CappedCrossEntropy,
+    ),
+)

@@ -1,0 +1,103 @@
+"""Recurrent layers that take another side of an option: output order, padding, activations."""
+
+from backproof.arrays import Array
+from backproof.backends.numpy.cells import State
+from backproof.backends.numpy.sweep import Sweep
+from backproof.faults.conditions import RECURRENT, Options, uses
+from backproof.faults.fault import Fault
+from backproof.faults.injection import Mechanism, misreading, overriding
+from backproof.ops import OPS
+
+DEFAULT_ACTIVATIONS = {"activation": "tanh", "gate_activation": "sigmoid"}
+
+
+class Repeating(Sweep):
+    def forward(self, x: Array, state: State) -> tuple[Array, State]:
+        self.repeat = True
+        return super().forward(x, state)
+
+
+def _named_activations_lost(options: Options) -> Options:
+    defaults = DEFAULT_ACTIVATIONS.items()
+    return {key: "linear" for key, default in defaults if options.get(key, default) != default}
+
+
+def _activation_swap(asked: str, used: str) -> Mechanism:
+    def read(options: Options) -> Options:
+        return {key: used for key in DEFAULT_ACTIVATIONS if options.get(key) == asked}
+
+    return misreading(OPS, read, read)
+
+
+FAULTS = (
+    Fault(
+        id="rnn-activation-option-ignored",
+        explanation="Any activation other than the default acts as the identity.",
+        hint="Install the activation function whether it was named or defaulted.",
+        source="nnstreamer/nntrainer@908caf762d4312c670a11d14296d63397246f9ef",
+        **misreading(RECURRENT, _named_activations_lost, _named_activations_lost),
+    ),
+    Fault(
+        id="hard-sigmoid-slope-one-fifth",
+        explanation="The hard sigmoid has the slope 1/5, where the case asks for 1/6.",
+        hint="hard_sigmoid is clip(z / 6 + 0.5, 0, 1). In ONNX, set alpha to 1/6.",
+        source="The convention of Keras 2 and ONNX",
+        **_activation_swap("hard_sigmoid", "hard_sigmoid_fifth"),
+    ),
+    Fault(
+        id="hard-sigmoid-slope-one-sixth",
+        explanation="The hard sigmoid has the slope 1/6, where the case asks for 1/5.",
+        hint="hard_sigmoid_fifth is clip(z / 5 + 0.5, 0, 1).",
+        source="The convention of Keras 3 and PyTorch",
+        **_activation_swap("hard_sigmoid_fifth", "hard_sigmoid"),
+    ),
+    Fault(
+        id="rnn-reverse-output-in-processing-order",
+        explanation="A reverse layer's outputs are in the order of their computation, last time "
+        "step first.",
+        hint="With output_order='input', flip y back so that y[t] belongs to x[t].",
+        source="The convention of Keras's go_backwards",
+        **misreading(
+            RECURRENT,
+            lambda o: (
+                o["direction"] == "reverse"
+                and o["return_sequences"]
+                and o["output_order"] == "input"
+            ),
+            {"output_order": "processing"},
+        ),
+    ),
+    Fault(
+        id="rnn-reverse-output-in-input-order",
+        explanation="A reverse layer's y[t] belongs to x[t], where the case asks for the order of "
+        "computation.",
+        hint="With output_order='processing', flip the whole time axis of y and of its gradient.",
+        source="The convention of ONNX",
+        **misreading(
+            RECURRENT, lambda o: o["output_order"] == "processing", {"output_order": "input"}
+        ),
+    ),
+    Fault(
+        id="rnn-padded-output-repeated",
+        explanation="In the padding, y repeats the last real output in place of zeros.",
+        hint="Mask y and its gradient from each sample's length on. In Keras, set "
+        "zero_output_for_mask.",
+        source="The convention of Keras",
+        applies=uses(
+            RECURRENT,
+            lambda o: o["return_sequences"] and o["padded_output"] == "zeros",
+            given=["lengths"],
+        ),
+        backend=overriding(Repeating),
+    ),
+    Fault(
+        id="rnn-padded-output-zeroed",
+        explanation="In the padding y is zero, where the case asks for the last real output.",
+        hint="Repeat the latest output and add the repeats' gradients to it, or declare "
+        "padded_output='repeat' unsupported.",
+        source="The convention of PyTorch, Paddle and ONNX",
+        **misreading(
+            RECURRENT, lambda o: o["padded_output"] == "repeat", {"padded_output": "zeros"}
+        ),
+    ),
+)

@@ -1,0 +1,102 @@
+"""Bugs in the embedding and the hierarchical sigmoid."""
+
+import math
+
+import numpy as np
+
+from backproof.arrays import Array, Tensors
+from backproof.backends.numpy.sharding import ParallelEmbedding
+from backproof.backends.numpy.vocabulary import HSigmoid
+from backproof.faults.conditions import Options, both, uses
+from backproof.faults.fault import Fault
+from backproof.faults.injection import misreading, overriding
+
+LOGIT_LIMIT = 40
+
+
+class PartialUpstream(HSigmoid):
+    def logit_gradients(self, dy: Array) -> Array:
+        return self.m.round((self.m.sigmoid(self.z) * dy - self.bits) * self.used)
+
+
+class PaddingCounted(HSigmoid):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        y = super().forward(inputs, weights, training)["y"]
+        return {"y": y + math.log(2) * (~self.used).sum(axis=1, keepdims=True)}
+
+
+class ClippedLogits(HSigmoid):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        super().forward(inputs, weights, training)
+        z = np.clip(self.z, -LOGIT_LIMIT, LOGIT_LIMIT)
+        terms = self.m.round(np.logaddexp(0, z)) - self.bits * z
+        return {"y": self.m.sum(terms * self.used, 1)[:, None]}
+
+
+class GlobalPadding(ParallelEmbedding):
+    def local_padding(self, index: int, first: int) -> int:
+        return index
+
+
+def _padded(options: Options) -> bool:
+    return options["padding_index"] is not None
+
+
+FAULTS = (
+    Fault(
+        id="hsigmoid-upstream-grad-partial",
+        explanation="In the gradient of a logit, dy scales the sigmoid and not the path's bit.",
+        hint="Subtract first, then scale: dz = (sigmoid(z) - bit) * dy.",
+        source="https://github.com/PaddlePaddle/Paddle/pull/12088",
+        applies=uses(["hsigmoid"], backward=True),
+        backend=overriding(PartialUpstream),
+    ),
+    Fault(
+        id="hsigmoid-short-path-adds-ln2",
+        explanation="The loss is too large by ln 2 for each level that a sample's path does not "
+        "reach. The gradients are right.",
+        hint="softplus(0) is not 0: leave the places past the end of a path out of the sum.",
+        source="PaddlePaddle/Paddle@11b4565d0b9121eae92eef040f7b4fd7650a5ce8"
+        ":paddle/phi/kernels/cpu/hsigmoid_loss_kernel.cc",
+        applies=uses(["hsigmoid"]),
+        backend=overriding(PaddingCounted),
+    ),
+    Fault(
+        id="hsigmoid-logits-clipped",
+        explanation="The loss is computed from logits limited to 40, and the gradients as if there "
+        "were no limit.",
+        hint="max(z, 0) + log1p(exp(-abs(z))) is a softplus that needs no limit.",
+        source="paddlepaddle 3.3.1, reproduced",
+        applies=uses(["hsigmoid"]),
+        backend=overriding(ClippedLogits),
+    ),
+    Fault(
+        id="sharded-embedding-global-padding-index",
+        explanation="Each shard of the table freezes its own row number padding_index, whichever "
+        "row of the vocabulary that is.",
+        hint="Subtract the shard's first row from padding_index. Other shards have no padding row.",
+        source="https://github.com/pytorch/torchtitan/pull/4637",
+        applies=both(lambda case: bool(case.mesh), uses(["embedding"], _padded)),
+        backend=overriding(GlobalPadding),
+    ),
+    Fault(
+        id="embedding-padding-output-zeroed",
+        explanation="The padding index gives zeros, where the case asks for the stored row.",
+        hint="Look the padding row up like any other, and zero only its gradient.",
+        source="The convention of Paddle",
+        **misreading(
+            ["embedding"],
+            lambda o: _padded(o) and o["padding_output"] == "stored",
+            {"padding_output": "zeros"},
+        ),
+    ),
+    Fault(
+        id="embedding-padding-output-stored",
+        explanation="The padding index gives its stored row, where the case asks for zeros.",
+        hint="Mask the output, since the table's padding row may hold anything.",
+        source="The convention of PyTorch",
+        **misreading(
+            ["embedding"], lambda o: o["padding_output"] == "zeros", {"padding_output": "stored"}
+        ),
+    ),
+)
