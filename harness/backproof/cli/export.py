@@ -39,3 +39,25 @@ def safetensors(
     ids = read_quick(suite, suite.select(globs)) if quick else suite.select(globs)
     count = export_requests(suite, ids, dtypes, out, with_expected=with_expected)
     click.echo(f"wrote {count} requests to {out}")
+
+
+@export.command()
+@options.globs
+@options.out
+@options.goldens
+def nntrainer(globs: tuple[str, ...], out: Path, goldens: Path | None) -> None:
+    """Write an .ini and an .info for each model that nntrainer can express."""
+    from backproof.errors import BackproofError
+    from backproof.nntrainer.export import export_models
+    from backproof.store.suite import Suite
+
+    suite = Suite(goldens)
+    done = export_models(suite, suite.select(globs), out)
+    for id, reason in done.left_out.items():
+        click.echo(f"left out {id}: {reason}")
+    if count := len(done.not_models):
+        which = done.not_models[0] if count == 1 else f"{count} cases"
+        click.echo(f"left out {which}: not a model with a loss and an optimizer")
+    if not done.written:
+        raise BackproofError("nntrainer can express none of these cases. Try 'model/*classic*'.")
+    click.echo(f"{out}: {len(done.written)} written, {len(done.left_out) + count} left out")

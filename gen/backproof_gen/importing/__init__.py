@@ -1,0 +1,1 @@
+"""Turn values that other projects recorded into goldens. Nothing here needs TensorFlow."""

@@ -1,0 +1,1 @@
+"""nntrainer's golden files: a model in `.ini`, and its recorded training steps in `.info`."""

@@ -1,0 +1,102 @@
+"""An `.info`: little-endian float32 without a header, in the order of its model's layout."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from backproof.arrays import Array, Shape, Tensors
+from backproof.errors import BackproofError, Unsupported
+from backproof.files import read_bytes
+from backproof.model.case import Case, assemble
+from backproof.model.defaults import with_defaults
+from backproof.model.golden import Golden
+from backproof.model.spec import Spec, StepSpec
+from backproof.nntrainer.network import Layout, Network
+
+MAX_FILE = 2 << 30
+FLOAT = np.dtype("<f4")
+
+
+def read_info(
+    path: Path, network: Network, id: str, steps: int | None = None
+) -> tuple[Case, dict[int, Tensors]]:
+    """Return the case, and the recorded tensors of all its steps or of the first `steps`."""
+    data = read_bytes(path, MAX_FILE)
+    layout = network.layout()
+    count = _count_steps(path, len(data), layout, steps)
+    arrays = _arrays(data, layout.head + layout.step * count)
+
+    def take(names: list[tuple[str, Shape]], where: str, known: Tensors) -> Tensors:
+        tensors = dict(known)
+        for (name, _), value in zip(names, arrays, strict=False):
+            if not np.isfinite(value).all():
+                problem = "holds a value that is not finite"
+            elif tensors.setdefault(name, value).tobytes() != value.tobytes():
+                problem = "differs from the input layer's copy"
+            else:
+                continue
+            raise BackproofError(
+                f"{path}: {where}{name} {problem}. The file is damaged, or is another model's."
+            )
+        return {name: value for name, value in tensors.items() if name not in known}
+
+    initial = take(layout.head, "", {})
+    given = {name: initial.pop(name) for name in (network.input_name, "label")}
+    recorded = {number: take(layout.step, f"step {number}: ", given) for number in range(count)}
+    spec = Spec(
+        id=id,
+        about="Imported from nntrainer. Every step trains on the same batch.",
+        nodes=network.nodes,
+        loss="mse",
+        optimizer=network.optimizer,
+        steps=(StepSpec(learning_rate=network.learning_rate),) * count,
+    )
+    return assemble(with_defaults(spec), initial, [given] * count), recorded
+
+
+def _count_steps(path: Path, size: int, layout: Layout, wanted: int | None) -> int:
+    head, step = (FLOAT.itemsize * sum(math.prod(shape) for _, shape in part) for part in layout)
+    whole = max(0, (size - head) // step)
+    count = wanted or max(1, whole)
+    needed = head + count * step
+    if size == needed or (wanted and size > needed):
+        return count
+    advice = ", or read only the first N steps with --steps N" if whole else ""
+    raise BackproofError(
+        f"{path} has {size:,} bytes, but its model needs {head + step:,} for one step"
+        + (f" and {needed:,} for {count:,}" if count > 1 else "")
+        + f" ({head:,} + {step:,} for each). Check that the .ini is this file's{advice}."
+    )
+
+
+def _arrays(data: bytes, names: list[tuple[str, Shape]]) -> Iterator[Array]:
+    offset = 0
+    for _, shape in names:
+        values = np.frombuffer(data, FLOAT, math.prod(shape), offset)
+        offset += values.nbytes
+        yield values.reshape(shape).astype(np.float32)
+
+
+def encode_info(golden: Golden, network: Network) -> bytes:
+    """Raises `Unsupported` if the format cannot hold the golden's steps."""
+    case, layout = golden.case, network.layout()
+    given = case.steps[0].tensors
+    head = case.initial | given
+    for name in sorted(head.keys() ^ dict(layout.head).keys()):
+        raise Unsupported(f"it {'gives' if name in head else 'lacks'} {name}")
+    arrays = [head[name] for name, _ in layout.head]
+    for number, step in enumerate(case.steps):
+        if step.tensors.keys() != given.keys() or not all(
+            np.array_equal(step.tensors[name], given[name]) for name in given
+        ):
+            raise Unsupported(f"step {number} has new data, and an .info holds one batch")
+        if step.learning_rate != network.learning_rate or step.carry:
+            raise Unsupported(f"step {number} changes the learning rate or carries state over")
+        tensors = given | golden.expected.get(number, {})
+        for name, _ in layout.step:
+            if name not in tensors:
+                raise Unsupported(f"its golden does not store {name} at step {number}")
+            arrays.append(tensors[name])
+    return b"".join(array.astype(FLOAT).tobytes() for array in arrays)

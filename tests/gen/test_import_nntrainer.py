@@ -1,0 +1,164 @@
+"""`backproof import nntrainer`, on nntrainer's published files and on our own exports."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from backproof.backends.numpy import NumpyBackend
+from backproof.backends.replay import replay
+from backproof.errors import BackproofError
+from backproof.model.case import spec_of
+from backproof.model.golden import Golden
+from backproof.nntrainer.export import export_models
+from backproof.store.codec import encode
+from backproof.store.suite import Suite
+from backproof_gen import case, node, optimizer, step
+from backproof_gen.calibration import measure_scales
+from backproof_gen.importing.command import import_goldens
+
+PUBLISHED = Path(__file__).parents[3] / "shared/nntrainer/models"
+published = pytest.mark.skipif(not PUBLISHED.is_dir(), reason="nntrainer's files are not here")
+NAME = "lstm-classic-stacked-batch-twice"
+
+
+@pytest.fixture
+def bring(tmp_path):
+    """Import into `tmp_path / "set"` in this process."""
+
+    def run(*arguments):
+        words = ["nntrainer", *map(str, arguments), "--out", str(tmp_path / "set")]
+        done = CliRunner().invoke(import_goldens, words, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return Suite(tmp_path / "set")
+
+    return run
+
+
+@pytest.fixture
+def info(suite, tmp_path):
+    export_models(suite, [f"model/{NAME}"], tmp_path)
+    return tmp_path / f"{NAME}.info"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def exported_again(imported, folder):
+    assert export_models(imported, imported.ids, folder).written == imported.ids
+    return {path.name: path.read_bytes() for path in folder.glob("*.info")}
+
+
+@published
+@pytest.mark.slow
+def test_the_published_files_pass_and_come_back_byte_for_byte(bring, check, tmp_path):
+    originals = {path.name: path.read_bytes() for path in PUBLISHED.glob("*.info")}
+    originals["lstm_basic.info"] = originals["lstm_basic.info"][:-941_876]
+    for name in originals:
+        imported = bring(PUBLISHED / name, *["--steps", 1] * (name == "lstm_basic.info"))
+    done = check("numpy", "--goldens", imported.folder)
+    assert (done.returncode, done.report["summary"]["pass"]) == (0, 15)
+    assert exported_again(imported, tmp_path / "again") == originals
+
+
+@published
+def test_stray_bytes_are_refused_with_both_sizes(bring):
+    with pytest.raises(BackproofError, match=r"has 942,080 bytes.* needs 204 .*--steps"):
+        bring(PUBLISHED / "lstm_basic.info")
+
+
+@pytest.mark.slow
+def test_our_models_survive_export_and_import(cli, check, bring, suite, tmp_path):
+    assert cli("export", "nntrainer", "model", "--out", "files").returncode == 0
+    files = {path.name: path.read_bytes() for path in (tmp_path / "files").glob("*.info")}
+    assert sum("classic" in name for name in files) == 12
+    for name in files:
+        imported = bring(tmp_path / "files" / name)
+    assert check("numpy", "--goldens", "set", "--dtype", "all").returncode == 0
+    assert exported_again(imported, tmp_path / "again") == files
+
+    shown = cli("show", f"nntrainer/{NAME}", "--goldens", "set").stdout
+    assert ("dtype=float32" in shown, "float64" in shown) == (True, False)
+    assert check("numpy", "--goldens", "set", "--dtype", "float64").returncode == 2
+
+
+def test_every_key_that_is_written_means_the_same_when_it_is_read(bring, tmp_path):
+    mine = case(
+        "nntrainer/mine",
+        nodes=[
+            node("dense", "first", units=3, bias=False),
+            node("lstm", units=2, direction="bidirectional", biases=2, gate_activation="tanh"),
+            node("rnn", units=3, biases=0, activation="linear"),
+            node("gru", units=4, reset_after=False, return_sequences=False, activation="sigmoid"),
+        ],
+        loss="mse",
+        optimizer=optimizer("adam", beta1=0.7, beta2=0.8, epsilon=0.03),
+        steps=[step({"first/input/x": (2, 5, 4)}, learning_rate=0.3, same_as=0)] * 3,
+    )
+    values = replay(NumpyBackend(), mine, "float64").steps
+    source = Suite(tmp_path / "source")
+    source.save(mine.id, encode(Golden(mine, values, measure_scales(mine, values), ("float32",))))
+    export_models(source, source.ids, tmp_path)
+    imported = bring(tmp_path / "mine.info").load(mine.id).case
+    assert spec_of(imported) == replace(spec_of(mine), about=imported.about)
+
+
+def test_recorded_values_are_kept_even_a_negative_zero(bring, suite, tmp_path):
+    export_models(suite, ["model/rnn-classic-single"], tmp_path)
+    path = tmp_path / "rnn-classic-single.info"
+    values = np.fromfile(path, "<f4")
+    assert (values == 0).any()  # with one time step, the recurrent kernel has no gradient
+    values[values == 0] = -0.0
+    values[-1] = np.nextafter(values[-1], np.float32(9))
+    values.tofile(path)
+    assert exported_again(bring(path), tmp_path / "again") == {path.name: values.tobytes()}
+
+
+@pytest.mark.parametrize(
+    ("place", "factor", "message"),
+    [
+        (-1, 1.001, "step 1: loss is"),
+        (-2, 1000, r"step 1: dense/weight/bias\[0\] is"),
+        (-2, np.nan, "step 1: dense/weight/bias holds a value that is not finite"),
+        (0, 1.001, "step 0: lower/input/x differs from the input layer's copy"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(bring, info, tmp_path, place, factor, message):
+    values = np.fromfile(info, "<f4")
+    values[place] *= factor
+    values.tofile(info)
+    with pytest.raises(BackproofError, match=message):
+        bring(info)
+    assert not (tmp_path / "set").exists()
+
+
+@pytest.mark.parametrize(("size", "flags"), [(0, []), (-1, []), (-4, []), (None, ["--steps", 3])])
+def test_a_size_that_does_not_fit_is_refused(bring, info, size, flags):
+    info.write_bytes(info.read_bytes()[:size])
+    with pytest.raises(BackproofError, match=f"has {info.stat().st_size:,} bytes, but its model"):
+        bring(info, *flags)
+
+
+def test_importing_again_changes_nothing_and_replaces_nothing(bring, info, tmp_path):
+    before = contents(bring(info).folder)
+    model = info.with_suffix(".ini").rename(tmp_path / "elsewhere.ini")
+    with pytest.raises(BackproofError, match="--model"):
+        bring(info)
+    assert contents(bring(info, "--model", model).folder) == before
+    with pytest.raises(BackproofError, match="holds a different golden"):
+        bring(info, "--model", model, "--steps", 1)
+    assert contents(tmp_path / "set") == before
+
+    (tmp_path / f"set/nntrainer/{NAME}.h5").unlink()
+    shorter = bring(info, "--model", model, "--steps", 1).load(f"nntrainer/{NAME}")
+    assert len(shorter.case.steps) == 1
+
+
+def test_importing_loads_no_framework(cli, info, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = cli("import", "nntrainer", info, "--out", "set")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, loaded & {"numpy", "tensorflow", "keras", "onnx"}) == (0, {"numpy"})

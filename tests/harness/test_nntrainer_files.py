@@ -1,0 +1,147 @@
+"""Reading an .ini as people type it, and exporting."""
+
+import re
+
+import pytest
+
+from backproof.errors import BackproofError
+from backproof.nntrainer.export import export_models
+from backproof.nntrainer.reading import read_network
+
+CLEAN = """\
+[Model]
+type = NeuralNetwork
+loss = mse
+batch_size = 2
+[Optimizer]
+type = sgd
+learning_rate = 0.25
+[in]
+type = input
+input_shape = 1:5:4
+[cell]
+type = gru
+unit = 3
+input_layers = in
+[head]
+type = fully_connected
+unit = 6
+input_layers = cell
+"""
+CLASSIC = "model/lstm-classic-batch-twice"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(data):
+        path = tmp_path / "m.ini"
+        path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        return read_network(path)
+
+    return run
+
+
+def test_absent_keys_take_nntrainers_defaults(read):
+    network = read(CLEAN)
+    assert (network.input_shape, network.learning_rate) == ((2, 5, 4), 0.25)
+    assert network.nodes[0].options == {
+        "units": 3,
+        "return_sequences": False,
+        "biases": 2,
+        "activation": "tanh",
+        "gate_activation": "sigmoid",
+        "reset_after": True,
+    }
+
+
+TYPED = {
+    "upper": CLEAN.upper(),
+    "bom-crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "code-page": ("# modèle\n" + CLEAN).encode("cp1252"),
+    "tight": CLEAN.replace(" = ", "=").rstrip(),
+    "loose": re.sub(r"([=:\[\]\n])", " \\1\t\xa0", CLEAN),
+    "comments": "; first\n" + CLEAN.replace("\n", " # unit = 9 [x]\n\n"),
+    "quotes": re.sub("= (.*)", r'= "\1"', CLEAN),
+    "full-width": CLEAN.replace("= 3", "\uff1d \uff13"),
+    "exponent": CLEAN.replace("0.25", "2.5E-1"),
+    "implicit-chain": re.sub("input_layers.*\n", "", CLEAN),
+    "other-order": "".join(reversed(re.split(r"(?=\[)", CLEAN))),
+    "scheduler": CLEAN.replace("sgd\n", "sgd\n[LearningRateScheduler]\ntype = constant\n"),
+    "idle-keys": CLEAN.replace("mse\n", "mse\nepochs = 9\nsave_path = a.bin\n")
+    + "weight_initializer = he_normal\nweight_decay = 0.0\n[train_set]\ntype = file\n",
+}
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_a_typed_file_reads_as_the_clean_one(read, name):
+    assert read(TYPED[name]) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("= gru", "= conv2d", "line 12: [cell] type = conv2d is not supported"),
+        ("= mse", "= cross", "line 3: [model] loss = cross is not supported"),
+        ("= sgd", "= lion", "line 6: [optimizer] type = lion is not supported"),
+        ("= sgd", "= adam\nbeta1 = 1", "line 5: [optimizer] has bad options"),
+        ("= sgd", "= sgd\ndecay_rate = 0.9", "line 7: [optimizer] decay_rate = 0.9 changes"),
+        ("= sgd", "= sgd\n[LearningRateScheduler]\ntype = step", "line 8: [learningrate"),
+        ("= 3", "= 3\ndropout_rate = 0.5", "line 14: [cell] dropout_rate = 0.5 changes"),
+        ("= 3", "= 3\nbidirectional = true", "line 14: [cell] bidirectional = true changes"),
+        ("= 6", "= 6\nactivation = tanh", "line 18: [head] activation = tanh changes"),
+        ("= 3", "= 3\nreturn_sequence = true", "Did you mean return_sequences"),
+        ("= 3", "= 3\nreset_after = maybe", "line 14: [cell] reset_after = maybe"),
+        ("= 3", "= 3\nunit = 4", "line 13: [cell] unit = 3 has another value on line 14"),
+        ("= 3", "= 0", "line 13: [cell] unit = 0 must be a whole number"),
+        ("unit = 3", "units = 3", "line 13: [cell] units = 3 is there, but unit is not"),
+        ("unit = 3", "unit 3", "line 13: expected a [section] or key = value"),
+        ("0.25", "0,25", "line 7: [optimizer] learning_rate = 0,25 must be a number"),
+        ("1:5:4", "2:5:4", "line 10: [in] input_shape = 2:5:4 is not supported"),
+        ("1:5:4", "1x5x4", "must be channel:time:features"),
+        ("[head]", "[CELL]", "line 15: [cell] is also on line 11"),
+        ("= cell", "= in", "line 18: [head] input_layers = in makes a branch"),
+        ("= cell", "= in, cell", "line 18: [head] input_layers = in, cell must name one"),
+        ("= cell", "= head", "line 18: [head] input_layers = head does not lead back"),
+        ("= fully_connected", "= rnn", "line 16: [head] type = rnn needs a sequence"),
+        ("[Model]", "[Network]", "has no [Model] section"),
+    ],
+)
+def test_what_cannot_be_replayed_is_refused_by_name(read, old, new, message):
+    with pytest.raises(BackproofError, match=r"m\.ini.*" + re.escape(message)):
+        read(CLEAN.replace(old, new))
+
+
+def test_the_models_that_are_left_out_come_with_a_reason(suite, tmp_path):
+    reasons = {
+        "model/lstm-one-bias": "step 1 has new data, and an .info holds one batch",
+        "model/rnn-mse-momentum": "sgd with momentum",
+        "model/dense-rare-activations": "dense with activation='hard_sigmoid'",
+        "model/conv-classifier": "the op conv",
+        "model/dense-relu": "the loss softmax_cross_entropy",
+        "sharded/mlp": "it is sharded",
+    }
+    done = export_models(suite, [CLASSIC, *reasons], tmp_path)
+    assert (done.written, done.left_out) == ([CLASSIC], reasons)
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".info", ".ini"]
+
+
+def test_an_export_replaces_only_an_earlier_export(suite, tmp_path):
+    ini, info = (tmp_path / f"lstm-classic-batch-twice.{end}" for end in ("ini", "info"))
+    ini.write_text(CLEAN)
+    with pytest.raises(BackproofError, match="is not an export of"):
+        export_models(suite, ["model/rnn-classic-batch", CLASSIC], tmp_path)
+    assert (list(tmp_path.iterdir()), ini.read_text()) == ([ini], CLEAN)
+
+    ini.unlink()
+    export_models(suite, [CLASSIC], tmp_path)
+    whole = info.read_bytes()
+    info.write_bytes(b"outdated")
+    export_models(suite, [CLASSIC], tmp_path)
+    assert info.read_bytes() == whole
+
+
+def test_exporting_nothing_is_no_success(cli):
+    done = cli("export", "nntrainer", "model/parser", "--out", "out")
+    assert (done.returncode, done.stdout) == (2, "left out model/parser: the op embedding\n")
