@@ -66,6 +66,11 @@ def _embedding() -> Iterator[Case]:
             "The gradient is computed as rows, and the padding row still has none.",
             {"padding_index": 2, "sparse": True},
         ),
+        (
+            "sparse-padding-zeros",
+            "The gradient is computed as rows, and a padding row that outputs zeros has none.",
+            {"padding_index": 2, "padding_output": "zeros", "sparse": True},
+        ),
     ]
     for name, about, more in rows:
         yield single(f"embedding/{name}", about, first, then=second, rows=9, units=5, **more)
