@@ -70,7 +70,7 @@ class Auditor:
                 if (faulty := predict(fault, golden, dtype)) is not None:
                     applicable.add(result.case)
                     result = judge(golden, faulty, dtype)
-                    if result.blocks:
+                    if result.status == "fail":  # a fault that raises needs no golden
                         margin = math.inf if result.worst is None else result.worst
                         margins[result.case] = max(margin, margins.get(result.case, 0))
                         evidence.add_failure(result, golden, faulty)
