@@ -39,7 +39,9 @@ def follow(name, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["backends.md", "cases.md", "ci.md", "exchange.md"])
+@pytest.mark.parametrize(
+    "name", ["backends.md", "cases.md", "ci.md", "exchange.md", "importing.md"]
+)
 def test_the_commands_of_a_page_succeed(tmp_path, name):
     follow(name, tmp_path)
     if any(tmp_path.glob("test_*.py")):

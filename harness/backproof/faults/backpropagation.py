@@ -11,22 +11,28 @@ from backproof.faults.fault import Fault
 from backproof.faults.injection import overriding
 
 
-class AccumulatedCarry(Sweep):
-    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
-        dx, (dh, *others) = super().step_back(t, dy, dstate)
-        return dx, (dh + dstate[0] * self.valid[t], *others)
+class WatchedCarry(Sweep):
+    """Tells a carry from the final state's upstream gradient, which a sample starts with."""
 
-
-class OverwrittenCarry(Sweep):
     def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
-        # Until a sample's last step is done, its carry is the final state's upstream gradient.
         self.begun = np.zeros_like(self.valid[0])
         return super().backward(dy, dstate)
 
-    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
-        dh = np.where(self.begun & self.valid[t], 0, dstate[0])
+    def carrying(self, t: int) -> Array:
+        carrying: Array = self.begun & self.valid[t]
         self.begun |= self.valid[t]
-        return super().step_back(t, dy, (dh, *dstate[1:]))
+        return carrying
+
+
+class AccumulatedCarry(WatchedCarry):
+    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
+        dx, (dh, *others) = super().step_back(t, dy, dstate)
+        return dx, (dh + dstate[0] * self.carrying(t), *others)
+
+
+class OverwrittenCarry(WatchedCarry):
+    def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
+        return super().step_back(t, dy, (np.where(self.carrying(t), 0, dstate[0]), *dstate[1:]))
 
 
 class OverwritingLSTM(LSTM):
