@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: check test lint unit record docs
+.PHONY: check test lint unit record docs bench
 
 # Replay the NumPy backend against the goldens. Needs no framework.
 check: .venv/base.installed
@@ -14,12 +14,16 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 unit: .venv/dev.installed
 	$(BIN)/pytest -n 2 -m "not slow"
 
 record: .venv/dev.installed
 	$(BIN)/backproof record
+
+bench: .venv/dev.installed
+	$(BIN)/python tests/benchmarks/speed.py
 
 docs: .venv/base.installed
 	$(BIN)/python -m backproof_gen.reference > docs/reference.md
