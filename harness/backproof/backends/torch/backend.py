@@ -1,14 +1,31 @@
 """The PyTorch backends' tables and options."""
 
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 
 from backproof.arrays import Tensors
-from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
-from backproof.backends.torch import dense, losses, optimizers, recurrent
+from backproof.backends.graph import Loss, OpBackend, Updater, entry
+from backproof.backends.torch import (
+    attention,
+    convolution,
+    dense,
+    embedding,
+    losses,
+    optimizers,
+    recurrent,
+    weightless,
+)
 from backproof.backends.torch.devices import find_device, set_tf32
+from backproof.backends.torch.layer import TorchLayer
+from backproof.backends.torch.losses import TorchLoss
+from backproof.backends.torch.ranks import Ranks
+from backproof.backends.torch.sites import Site
 from backproof.backends.torch.updater import Implementation
+from backproof.errors import Unsupported
+from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
 
 
@@ -18,11 +35,23 @@ class TorchBackend(OpBackend):
     version = f"PyTorch {torch.__version__}"
     implementation: Implementation = "single"
 
-    ops = {
+    ops: Mapping[str, type[TorchLayer]] = {
         "rnn": recurrent.RNN,
         "lstm": recurrent.LSTM,
         "gru": recurrent.GRU,
         "dense": dense.Dense,
+        "weightnorm_dense": dense.WeightNormDense,
+        "conv": convolution.Conv,
+        "conv_transpose": convolution.ConvTranspose,
+        "row_conv": convolution.RowConv,
+        "embedding": embedding.Embedding,
+        "attention": attention.Attention,
+        "biaffine": attention.Biaffine,
+        "dropout": weightless.Dropout,
+        "positional_encoding": weightless.PositionalEncoding,
+        "add": weightless.Add,
+        "concat": weightless.Concat,
+        "reshape": weightless.Reshape,
     }
     optimizers = {
         "sgd": optimizers.SGD,
@@ -33,7 +62,7 @@ class TorchBackend(OpBackend):
         "adagrad": optimizers.Adagrad,
         "adadelta": optimizers.Adadelta,
     }
-    losses = {
+    losses: Mapping[str, TorchLoss] = {
         "mse": losses.mse,
         "sigmoid_cross_entropy": losses.sigmoid_cross_entropy,
         "softmax_cross_entropy": losses.softmax_cross_entropy,
@@ -46,13 +75,24 @@ class TorchBackend(OpBackend):
             self.version += f" on {torch.cuda.get_device_name(self.device)}, TF32 {tf32}"
         # Cases are too small to gain from threads, which would compete with other workers.
         torch.set_num_threads(1)
+        self.site = Site(self.device)
+        self.ranks = Ranks()
 
-    def make_layer(self, node: Node, dtype: str) -> Layer:
+    def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
+        if not case.mesh:
+            return super().run(case, dtype)
+        if self.device.type != "cpu":
+            raise Unsupported("the gloo ranks run on the CPU")
+        return self.ranks.run(self.implementation, case, dtype)
+
+    def make_layer(self, node: Node, dtype: str) -> TorchLayer:
         return entry(self.ops, node.op, "op")(node, dtype, self.device)
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
         rule = entry(self.optimizers, optimizer.kind, "optimizer")
-        return rule(optimizer, state, self.device, self.implementation)
+        if optimizer.options.get("lazy"):
+            rule = optimizers.SparseAdam
+        return rule(optimizer, state, self.site, self.implementation)
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
         return partial(entry(self.losses, kind, "loss"), device=self.device)

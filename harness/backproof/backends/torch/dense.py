@@ -1,24 +1,29 @@
-"""The dense layer, on `torch.nn.Linear`."""
+"""The dense layers, on `torch.nn.Linear`."""
 
 import torch
+from torch.nn.utils.parametrizations import weight_norm
 
 from backproof.arrays import Tensors
 from backproof.backends.torch.activations import activation
-from backproof.backends.torch.layer import TorchLayer, Values
-
-NAMES = {"kernel": "0.weight", "bias": "0.bias"}
+from backproof.backends.torch.layer import Layout, TorchLayer
 
 
 class Dense(TorchLayer):
+    layouts = {"kernel": Layout("0.weight", (1, 0)), "bias": Layout("0.bias", (0,))}
+
+    def linear(self, weights: Tensors) -> torch.nn.Module:
+        return torch.nn.Linear(*weights["kernel"].shape, self.options["bias"], **self.factory)
+
     def build(self, weights: Tensors) -> torch.nn.Module:
-        linear = torch.nn.Linear(*weights["kernel"].shape, self.options["bias"], **self.factory)
-        return torch.nn.Sequential(linear, activation(self.options["activation"]))
+        return torch.nn.Sequential(self.linear(weights), activation(self.options["activation"]))
 
-    def to_torch(self, weights: Tensors) -> Tensors:
-        return {NAMES[name]: value.T for name, value in weights.items()}
 
-    def from_torch(self, gradients: Tensors) -> Tensors:
-        return {ours: gradients[name].T for ours, name in NAMES.items() if name in gradients}
+class WeightNormDense(Dense):
+    layouts = {
+        "gain": Layout("0.parametrizations.weight.original0", (0, None)),
+        "direction": Layout("0.parametrizations.weight.original1", (1, 0)),
+        "bias": Layout("0.bias", (0,)),
+    }
 
-    def call(self, inputs: Values) -> Values:
-        return {"y": self.module(inputs["x"])}
+    def linear(self, weights: Tensors) -> torch.nn.Module:
+        return weight_norm(super().linear({"kernel": weights["direction"]}))

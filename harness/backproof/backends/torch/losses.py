@@ -14,10 +14,15 @@ class TorchLoss:
         self.function = function
 
     def __call__(self, y: Array, label: Array, device: torch.device) -> tuple[Array, Array]:
-        leaf = to_tensor(y, device).requires_grad_()
-        loss = self.function(leaf, to_tensor(label, device))
+        loss, dy = self.differentiate(to_tensor(y, device), to_tensor(label, device))
+        return to_array(loss), to_array(dy)
+
+    def differentiate(
+        self, y: torch.Tensor, label: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        loss = self.function(y.requires_grad_(), label)
         loss.backward()
-        return to_array(loss), to_array(leaf.grad)
+        return loss, y.grad
 
 
 mse = TorchLoss(functional.mse_loss)

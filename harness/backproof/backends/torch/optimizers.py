@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
+from backproof.arrays import Gradient, SparseRows
 from backproof.backends.torch.updater import TorchUpdater
 from backproof.errors import Unsupported
 
@@ -28,7 +30,7 @@ def _moments(options: Mapping[str, Any]) -> dict[str, Any]:
 class SGD(TorchUpdater):
     kind = torch.optim.SGD
     slots = {"velocity": "momentum_buffer"}
-    has_fused = True
+    has_fused = has_sparse = True
 
     def arguments(self) -> dict[str, Any]:
         return {"momentum": _momentum(self.options), "nesterov": self.options["nesterov"]}
@@ -41,6 +43,13 @@ class SGD(TorchUpdater):
 
     def counters(self) -> dict[str, torch.Tensor]:
         return {}
+
+    def gradient(self, name: str, given: Gradient) -> torch.Tensor:
+        tensor = super().gradient(name, given)
+        half_on_cpu = tensor.dtype == torch.float16 and tensor.is_cpu
+        if tensor.is_sparse and half_on_cpu and self.options["momentum"]:
+            raise Unsupported("PyTorch has no CPU kernel to add to a sparse float16 velocity")
+        return tensor
 
 
 class Decoupling(TorchUpdater):
@@ -62,6 +71,37 @@ class Adam(Decoupling):
         if self.options["amsgrad"] == "corrected":
             raise Unsupported("PyTorch's AMSGrad keeps the maximum of the raw v")
         return _moments(self.options) | {"amsgrad": self.options["amsgrad"] == "raw"}
+
+
+class SparseAdam(TorchUpdater):
+    """Adam with `lazy`."""
+
+    kind = torch.optim.SparseAdam
+    slots = {"m": "exp_avg", "v": "exp_avg_sq"}
+    has_sparse = True
+
+    def switch(self) -> dict[str, bool]:
+        if self.implementation != "single":
+            raise Unsupported("PyTorch's SparseAdam is neither foreach nor fused")
+        return {}
+
+    def arguments(self) -> dict[str, Any]:
+        if self.options["epsilon_placement"] != "uncorrected":
+            raise Unsupported("PyTorch's SparseAdam adds epsilon to the uncorrected root")
+        if self.options["amsgrad"] != "off" or not self.takes_sparse:
+            raise Unsupported("PyTorch's SparseAdam has no AMSGrad, weight decay or clipping")
+        return _moments(self.options)
+
+    def decay_arguments(self) -> dict[str, Any]:
+        return {}
+
+    def counters(self) -> dict[str, torch.Tensor]:
+        return {"step": self.options["initial_step"]}
+
+    def gradient(self, name: str, given: Gradient) -> torch.Tensor:
+        if not isinstance(given, SparseRows):  # It is refused unless it comes as a list of rows.
+            given = SparseRows(np.arange(len(given)), given, given.shape)
+        return super().gradient(name, given)
 
 
 class Adamax(TorchUpdater):
@@ -110,7 +150,7 @@ class RMSprop(TorchUpdater):
 class Adagrad(TorchUpdater):
     kind = torch.optim.Adagrad
     slots = {"accumulator": "sum"}
-    has_fused = True
+    has_fused = has_sparse = True
 
     def arguments(self) -> dict[str, Any]:
         start = self.options["initial_accumulator"]

@@ -1,5 +1,6 @@
 """The recurrent layers, on `torch.nn.RNN`, `LSTM` and `GRU`."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from backproof.arrays import Tensors
-from backproof.backends.torch.layer import TorchLayer, Values
+from backproof.backends.torch.layer import Layout, TorchLayer, Values
 from backproof.errors import Unsupported
 from backproof.layouts import SweepWeights, from_sweeps, to_sweeps
+from backproof.ops.recurrent import sweep_suffixes
+
+WEIGHTS = {"kernel": (1, 0), "recurrent_kernel": (1, 0), "bias": (0,), "recurrent_bias": (0,)}
 
 
 class Recurrent(TorchLayer):
@@ -44,6 +48,12 @@ class Recurrent(TorchLayer):
             for layer in range(options["layers"])
             for end in ends[options["direction"]]
         ]
+        suffixes = chain(*sweep_suffixes(options["layers"], options["direction"]))
+        self.layouts = {
+            weight + suffix: Layout(name, axes)
+            for suffix, names in zip(suffixes, self.names, strict=True)
+            for (weight, axes), name in zip(WEIGHTS.items(), names, strict=False)
+        }
         return torch.nn.ModuleList(
             self.kind(
                 len(weights[f"kernel_l{first}"]),

@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 
-from backproof.arrays import Gradient, Tensors, dense
+from backproof.arrays import Gradient, SparseRows, Tensors
 from backproof.backends.graph import Updater
-from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.backends.torch.sites import Site
+from backproof.backends.torch.tensors import to_tensor
 from backproof.errors import Unsupported
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
@@ -25,39 +26,42 @@ class TorchUpdater(Updater):
     slots: Mapping[str, str]
     """PyTorch's name for each slot."""
     has_fused = False
+    has_sparse = False
 
     def __init__(
         self,
         optimizer: Optimizer,
         state: dict[str, Tensors],
-        device: torch.device,
+        site: Site,
         implementation: Implementation,
     ) -> None:
         super().__init__(optimizer, state)
         self.options = optimizer.options
-        self.device = device
+        self.site, self.device = site, site.device
         self.implementation = implementation
         if self.options["clip_norm"] and not self.options["clip_guard"]:
             raise Unsupported("PyTorch's clip_grad_norm_ adds 1e-6 to the norm")
-        if implementation == "fused" and not self.has_fused:
-            raise Unsupported("PyTorch fuses only SGD, Adam and Adagrad")
+        switch = self.switch()
 
         self.parameters = {
-            name: torch.nn.Parameter(to_tensor(parts.get("master", parts["weight"]), device))
+            name: torch.nn.Parameter(site.put(parts.get("master", parts["weight"]), name))
             for name, parts in state.items()
         }
         self.dtypes = {parameter.dtype for parameter in self.parameters.values()}
-        switch = (
-            {"fused": True}
-            if implementation == "fused"
-            else {"foreach": implementation == "foreach"}
-        )
         with self.scalar_precision():
             self.engine = self.kind(
                 self.parameters.values(), **self.arguments(), **self.decay_arguments(), **switch
             )
             self.resume()
         self.scaler = self.make_scaler()
+
+    def switch(self) -> dict[str, bool]:
+        """The argument that selects the implementation."""
+        if self.implementation != "fused":
+            return {"foreach": self.implementation == "foreach"}
+        if not self.has_fused:
+            raise Unsupported("PyTorch fuses only SGD, Adam and Adagrad")
+        return {"fused": True}
 
     def arguments(self) -> dict[str, Any]:
         """The rule's own arguments to `kind`."""
@@ -82,7 +86,7 @@ class TorchUpdater(Updater):
             saved = {self.slots[slot]: torch.zeros_like(parameter) for slot in self.used_slots()}
             saved |= checkpoint["state"].get(index, {}) | self.counters()
             for slot in self.slots.keys() & self.state[name].keys():
-                saved[self.slots[slot]] = to_tensor(self.state[name][slot], self.device)
+                saved[self.slots[slot]] = self.site.put(self.state[name][slot], name)
             checkpoint["state"][index] = saved
         self.engine.load_state_dict(checkpoint)
 
@@ -108,9 +112,25 @@ class TorchUpdater(Updater):
     def clips(self) -> bool:
         return bool(self.options["clip_value"] or self.options["clip_norm"])
 
+    @property
+    def takes_sparse(self) -> bool:
+        """Clipping, weight decay and the fused kernels all refuse a sparse gradient."""
+        decays = self.options["l2"] or self.options["weight_decay"]
+        return self.has_sparse and not (self.clips or decays or self.implementation == "fused")
+
+    def gradient(self, name: str, given: Gradient) -> torch.Tensor:
+        dtype = self.parameters[name].dtype
+        if not isinstance(given, SparseRows):
+            return self.site.put(given, name).to(dtype)
+        rows, values = to_tensor(given.rows, self.device), to_tensor(given.values, self.device)
+        sparse = torch.sparse_coo_tensor(
+            rows[None], values.to(dtype), given.shape, check_invariants=True
+        )
+        return sparse if self.takes_sparse else sparse.to_dense()
+
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         for name, parameter in self.parameters.items():
-            parameter.grad = to_tensor(dense(gradients[name]), self.device).to(parameter.dtype)
+            parameter.grad = self.gradient(name, gradients[name])
         if self.clips:
             self.scaler.unscale_(self.engine)
             self.clip()
@@ -135,7 +155,11 @@ class TorchUpdater(Updater):
         parts["weight"] = parameter.to(getattr(torch, given["weight"].dtype.name))
         if "master" in given:
             parts["master"] = parameter
-        return {part: to_array(value) for part, value in parts.items()}
+        # SGD's velocity is sparse if the gradients are.
+        return {
+            part: self.site.get(value.to_dense() if value.is_sparse else value)
+            for part, value in parts.items()
+        }
 
     @contextmanager
     def scalar_precision(self) -> Iterator[None]:

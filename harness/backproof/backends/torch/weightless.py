@@ -1,0 +1,41 @@
+"""The small ops without weights."""
+
+import torch
+
+from backproof.backends.torch.layer import TorchLayer, Values
+
+
+class Dropout(TorchLayer):
+    """PyTorch's own dropout draws its mask, so the given one is multiplied in."""
+
+    def call(self, inputs: Values) -> Values:
+        if not self.module.training:
+            return {"y": inputs["x"]}
+        return {"y": inputs["x"] * inputs["mask"] / (1 - self.options["rate"])}
+
+
+class PositionalEncoding(TorchLayer):
+    """PyTorch has no such module. Its users add a constant table."""
+
+    def call(self, inputs: Values) -> Values:
+        x = inputs["x"]
+        _, steps, features = x.shape
+        exponents = torch.arange(0, features, 2, dtype=torch.float64) / features
+        angles = torch.arange(steps)[:, None] / self.options["base"] ** exponents
+        table = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :features]
+        return {"y": x + table.to(**self.factory)}
+
+
+class Add(TorchLayer):
+    def call(self, inputs: Values) -> Values:
+        return {"y": inputs["x"] + inputs["other"]}
+
+
+class Concat(TorchLayer):
+    def call(self, inputs: Values) -> Values:
+        return {"y": torch.cat([inputs["x"], inputs["other"]], dim=-1)}
+
+
+class Reshape(TorchLayer):
+    def call(self, inputs: Values) -> Values:
+        return {"y": inputs["x"].reshape(self.options["shape"])}
