@@ -132,6 +132,10 @@ def _conv_edges() -> Iterator[Case]:
     yield _conv(
         "same-stride-even-sizes", about, (2, 6, 8, 3), 4, (3, 3), padding="same", strides=(2, 2)
     )
+    about = "With a stride above the kernel size, `same` pads nothing rather than cropping."
+    yield _conv(
+        "same-stride-above-kernel", about, (2, 6, 8, 3), 4, (1, 2), padding="same", strides=(2, 4)
+    )
     about = "Each axis has its own stride and dilation, and the last rows of x are never read."
     yield _conv("unequal-strides", about, (2, 8, 7, 3), 4, (3, 2), strides=(3, 1), dilation=(1, 2))
     about = "Each side has its own padding, and one has more than the kernel reaches."

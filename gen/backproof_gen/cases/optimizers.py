@@ -322,6 +322,20 @@ def _zeros() -> Iterator[Case]:
         about = "Gradients are zero at first, and again once there is state to decay."
         yield row(f"{name}-zero-gradients", about, rule, scales=(0, 1, 0, 1))
     yield row(
+        "lion-zero-gradients",
+        "The sign of exactly zero is zero, so the first step moves nothing.",
+        LION,
+        gradient=LEVEL,
+        scales=(0, 1, 0, 1),
+    )
+    yield row(
+        "adamax-decayed-small-gradients",
+        "The first gradients are below epsilon, so the norm's start at zero decides the step.",
+        ADAMAX | {"epsilon_placement": "decayed"},
+        scales=(0.125, 0.25, 1),
+        rates=RATES[:3],
+    )
+    yield row(
         "lamb-zero-weights",
         "A tensor that starts at zero, as a bias does, has a trust ratio of 1.",
         LAMB,

@@ -45,6 +45,8 @@ def _sizes(op: str) -> Iterator[Case]:
         calls=[Call(time=1)] * 2,
     )
     yield row("one-unit", "state", "One unit and one feature.", features=1, units=1)
+    why = "Three dropout masks: with two, counting them backwards from the first changes nothing."
+    yield row("deeper-dropout", "deeper-dropout", why, calls=[Call()])
 
     # The recurrent kernel grows with the square of the units, so a gated cell has fewer.
     tiny = [Call(batch=2, time=3)]
@@ -128,6 +130,12 @@ def _calls(op: str) -> Iterator[Case]:
         "dropout-at-inference",
         "stacked-dropout",
         "Inference ignores the mask and does not rescale.",
+        calls=[Call(mode="infer")] * 2,
+    )
+    yield row(
+        "statedropout-at-inference",
+        "state-statedropout",
+        "Inference ignores the recurrent mask and does not rescale.",
         calls=[Call(mode="infer")] * 2,
     )
 

@@ -46,6 +46,7 @@ WORDS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "resetbefore": ("the reset before the product", {"reset_after": False}),
     "deep": ("three layers", {"layers": 3}),
+    "deeper": ("four layers", {"layers": 4}),
     "reverse": ("a reverse sweep", {"direction": "reverse"}),
     "last": ("the last output alone", {"return_sequences": False}),
     "repeat": ("outputs repeated over the padding", {"padded_output": "repeat"}),

@@ -23,9 +23,12 @@ BATCH = ("data", None, None)
 def cases() -> Iterator[Case]:
     yield from _dense()
     yield from _data_parallel()
+    yield from _recurrent_operands()
     yield from _tensor_parallel()
     yield from _embedding()
     yield from _optimizers()
+    yield from _sparse_gradient()
+    yield from _tensor_norms()
 
 
 def _dense() -> Iterator[Case]:
@@ -44,6 +47,12 @@ def _dense() -> Iterator[Case]:
             "The weight is [8, 4] on each rank; dx is the sum of the ranks' parts.",
             {"model": 2},
             {kernel: COLUMNS, bias: ("model",)},
+        ),
+        (
+            "features",
+            "The input arrives split like the weight's rows, so each rank has its own part of dx.",
+            {"model": 2},
+            {x: (None, None, "model"), kernel: ROWS},
         ),
         ("batch", "Each rank has one sample, and the gradients add up.", {"data": 2}, {x: BATCH}),
         (
@@ -104,6 +113,47 @@ def _data_parallel() -> Iterator[Case]:
         )
 
 
+def _recurrent_operands() -> Iterator[Case]:
+    """The batch is another axis in each operand of a recurrent layer."""
+    second = (None, "data", None)
+    options: dict[str, Any] = {"layers": 2, "dropout": 0.375, "time_major": True}
+    rows: list[tuple[str, str, dict[str, Any], dict[str, int], Splits]] = [
+        (
+            "lstm-states",
+            "Time-major samples, their initial states and their dropout masks are split together.",
+            options,
+            {"data": 2},
+            {"input/x": second, "input/h0": second, "input/c0": second},
+        ),
+        (
+            "gru-last",
+            "Six samples on four ranks leave one idle. The last output has its batch first.",
+            options | {"return_sequences": False, "recurrent_dropout": 0.25},
+            {"data": 4},
+            {"input/x": second},
+        ),
+        (
+            "rnn-gathered",
+            "The time axis and a kernel are split, and the recurrence needs them whole.",
+            {"time_major": True},
+            GRID,
+            {"input/x": ("data", None, None), "weight/kernel_l0": ROWS},
+        ),
+    ]
+    for name, about, settings, mesh, splits in rows:
+        op = name.partition("-")[0]
+        drawn = ["input/h0", "upstream/y", "upstream/h_n"] + ["input/c0"] * (op == "lstm")
+        given = {f"{op}/input/x": (4, 6, 2)} | {f"{op}/{key}": Draw() for key in drawn}
+        yield case(
+            f"sharded/{name}",
+            about,
+            nodes=[node(op, units=3, biases=2, **settings)],
+            mesh=mesh,
+            placements={f"{op}/{key}": split for key, split in splits.items()},
+            steps=[step(given)] * 2,
+        )
+
+
 def _tensor_parallel() -> Iterator[Case]:
     """A column-parallel layer, then a row-parallel one whose bias is replicated."""
     for name, about, mesh, hidden, rule in (
@@ -132,6 +182,20 @@ def _tensor_parallel() -> Iterator[Case]:
             placements=splits,
             steps=[step({"up/input/x": (6, 5)}, learning_rate=rate) for rate in models.RATES[:2]],
         )
+    yield case(
+        "sharded/mlp-dropout",
+        "A whole mask meets hidden units that are split, between the two parallel layers.",
+        nodes=[
+            node("dense", "up", units=8, activation="tanh"),
+            node("dropout", rate=0.375),
+            node("dense", "down", units=3),
+        ],
+        loss=MSE,
+        optimizer=OPTIMIZERS["sgd"],
+        mesh={"model": 2},
+        placements={"up/weight/kernel": COLUMNS, "down/weight/kernel": ROWS},
+        steps=[step({"up/input/x": (6, 5)}, learning_rate=rate) for rate in models.RATES[:2]],
+    )
 
 
 def _embedding() -> Iterator[Case]:
@@ -148,6 +212,20 @@ def _embedding() -> Iterator[Case]:
             {"model": 2},
             {table: ROWS},
             padded,
+        ),
+        (
+            "rows-padding-last-shard",
+            "The padding row 5 is row 1 of the second shard, and row 1 of the first still trains.",
+            {"model": 2},
+            {table: ROWS},
+            {"padding_index": 5},
+        ),
+        (
+            "rows-sparse",
+            "Each rank's sparse gradient names rows of its own shard.",
+            {"model": 2},
+            {table: ROWS},
+            {"sparse": True},
         ),
         (
             "columns",
@@ -228,3 +306,32 @@ def _optimizers() -> Iterator[Case]:
             placements={"params/weight/matrix": split},
             steps=[step(gradients, learning_rate=rate) for rate in optimizers.RATES[:3]],
         )
+
+
+def _sparse_gradient() -> Iterator[Case]:
+    given: dict[str, Data] = {
+        "params/rows/table": [4, 1, 4, 3],
+        "params/grad/table": Draw((4, 5), low=0.25),
+    }
+    yield case(
+        "sharded/optimizer-sparse",
+        "The rows of a sparse gradient, one of them twice, go to the ranks that hold them.",
+        optimizer=optimizer(**optimizers.SGD),
+        initial={"params/weight/table": (6, 5)},
+        mesh={"model": 2},
+        placements={"params/weight/table": ROWS},
+        steps=[step(given, learning_rate=rate) for rate in optimizers.RATES[:2]],
+    )
+
+
+def _tensor_norms() -> Iterator[Case]:
+    yield case(
+        "sharded/data-parallel-clip-tensor-norm",
+        "Each gradient is clipped after the ranks' parts are added, not part by part.",
+        nodes=[node("dense", units=3)],
+        loss=MSE,
+        optimizer=optimizer("sgd", clip_norm=0.125),
+        mesh={"data": 2},
+        placements={"dense/input/x": ("data", None)},
+        steps=[step({"dense/input/x": (4, 5)}, learning_rate=rate) for rate in models.RATES[:2]],
+    )

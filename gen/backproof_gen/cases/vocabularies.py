@@ -185,6 +185,30 @@ def _custom_trees() -> Iterator[Case]:
         tree="custom",
         sparse=True,
     )
+    for name, about, sparse in (
+        ("sparse", "The kernel's row for a node that the second batch misses stays.", True),
+        ("dense", "A dense gradient lists every row, so the missed node moves too.", False),
+    ):
+        yield _trained(
+            f"hsigmoid/custom-{name}-adam-lazy",
+            about,
+            [_paths(FULL, targets) for targets in ([3, 0, 1, 2, 0], [1, 0, 1])],
+            optimizer(**ADAM_UNCORRECTED, lazy=True),
+            classes=4,
+            tree="custom",
+            sparse=sparse,
+        )
+    yield single(
+        "hsigmoid/custom-nodes-after-end",
+        "A path ends at its first -1, though nodes follow it, as in a reused buffer.",
+        {
+            "x": (3, 7),
+            "path": [[4, -1, 0, 1], [4, 2, 3, 1], [4, 2, -1, 3]],
+            "codes": [[0, 1, 1, 0], [1, 1, 1, 0], [1, 0, 1, 1]],
+        },
+        classes=6,
+        tree="custom",
+    )
 
 
 def _paths(tree: Sequence[tuple[list[int], list[int]]], targets: Sequence[int]) -> dict[str, Data]:
