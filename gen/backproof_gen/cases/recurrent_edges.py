@@ -14,6 +14,8 @@ def cases() -> Iterator[Case]:
         yield from _hard_numbers(op)
         yield from _calls(op)
     yield from _cell_state()
+    for words in ("resetbefore", "state-resetbefore"):
+        yield recurrent_case("gru", words, words, "The original GRU, the only one that some have.")
 
 
 def _sizes(op: str) -> Iterator[Case]:

@@ -45,7 +45,9 @@ class CommandBackend(Backend):
                 raise Unsupported(last_line)
             if status:
                 problem = Crashed if status < 0 else Malformed
-                raise problem(f"the program {describe_exit(status)}")
+                raise problem(
+                    f"the program {describe_exit(status)}: {last_line}".removesuffix(": ")
+                )
             steps = read_response(response, case, dtype)
         yield from steps
 

@@ -57,9 +57,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
     ] = "zeros"
     output_order: Annotated[
         Literal["input", "processing"],
-        doc(
-            "`processing` flips the whole time axis of a reverse layer's `y`, padding too (Keras)."
-        ),
+        doc("`processing` flips the whole time axis of the final `y`, padding too (Keras)."),
     ] = "input"
 
     gates: ClassVar[str]
