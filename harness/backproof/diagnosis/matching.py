@@ -1,14 +1,15 @@
 """Whether one catalogued fault gives a backend's numbers on one case."""
 
 import enum
+from collections.abc import Sequence
 
 import numpy as np
 
 from backproof.arrays import Array
 from backproof.backends.base import Scope
-from backproof.backends.replay import Replay, replay
-from backproof.compare import judge
-from backproof.diagnosis.evidence import Failure
+from backproof.backends.replay import Replay, judged_steps, replay
+from backproof.compare import Target, judge
+from backproof.diagnosis.evidence import PHASES, Failure
 from backproof.dtypes import HALF
 from backproof.faults.fault import Fault
 from backproof.model.golden import Golden
@@ -17,6 +18,8 @@ from backproof.tolerance import STANDARD
 
 CLOSER = 4
 """A match counts if the backend is this many times closer to the fault than the golden is."""
+SPARED = 0.25
+"""A backend that is right in this share of the elements that a fault breaks does not have it."""
 
 
 class Fit(enum.Enum):
@@ -43,19 +46,54 @@ def would_fail(fault: Fault, golden: Golden, dtype: str, scope: Scope) -> bool:
     return result.status == "fail" and (result.worst is None or result.worst > 2)
 
 
-def fit(fault: Fault, failure: Failure) -> Fit:
-    golden, dtype = failure.golden, failure.result.dtype
-    predicted = predict(fault, golden, dtype)
+def fit(fault: Fault, failure: Failure, strict: bool = False) -> Fit:
+    """Unless `strict`, wrong outputs are enough for a match.
+
+    A bug in the forward pass does not settle the gradients: autograd differentiates the bug,
+    and a backward pass written by hand knows nothing of it.
+    """
+    predicted = predict(fault, failure.golden, failure.result.dtype)
     if predicted is None:
         return Fit.SILENT
     if predicted.status:
         return Fit.UNKNOWN
+    if not strict and failure.phase == "forward":
+        steps = judged_steps(failure.golden.case, "forward")
+        outputs = [
+            (target, actual)
+            for target, actual in failure.given
+            if target.step < steps and PHASES.get(role_of(target.name)) == "forward"
+        ]
+        if _fit_on(outputs, predicted, failure) is Fit.MATCH:
+            return Fit.MATCH
+    return _fit_on(failure.given, predicted, failure)
+
+
+def refutes(failure: Failure, fault: Fault) -> bool:
+    """Whether the first wrong tensor is right in places that the fault would have broken.
+
+    A second bug on top of the fault can explain other wrong numbers, but not right ones.
+    """
+    predicted = predict(fault, failure.golden, failure.result.dtype)
+    if predicted is None or predicted.status or failure.first is None:
+        return False
+    target, actual = failure.first
+    theirs = predicted.steps[target.step].get(target.name)
+    if theirs is None or not theirs.shape == actual.shape == target.expected.shape:
+        return False
+    # Zeros are right by chance too often, as after a ReLU.
+    broken = (target.ratios(theirs) > CLOSER) & (target.ratios(np.zeros_like(theirs)) > CLOSER)
+    return bool(broken.any() and np.mean(target.ratios(actual)[broken] <= 1) >= SPARED)
+
+
+def _fit_on(given: Sequence[tuple[Target, Array]], predicted: Replay, failure: Failure) -> Fit:
+    golden, dtype = failure.golden, failure.result.dtype
     # Two copies of one bug may keep different slots, so those count only if nothing else is wrong.
     slots = role_of(failure.tensor) == "slot" and all(
         role_of(target.name) == "slot" for target, _ in failure.wrong()
     )
     near = far = wrongness = 0.0
-    for target, actual in failure.given:
+    for target, actual in given:
         theirs = predicted.steps[target.step].get(target.name)
         if theirs is None or (role_of(target.name) == "slot" and not slots):
             continue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
-from backproof.diagnosis.matching import Fit, fit, would_fail
+from backproof.diagnosis.matching import Fit, fit, refutes, would_fail
 from backproof.dtypes import HALF
 from backproof.faults.fault import Fault
 
@@ -15,9 +15,11 @@ PROBES = 3
 JURY = 12
 """Cases on which a candidate must then hold up."""
 TIE_BREAKERS = 120
+MAJORITY = 3
+"""Failures that a fault must explain for each one of the same pass and op that nothing does."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Cause:
     faults: list[Fault]
     """One, or all those that the cases cannot tell apart."""
@@ -42,7 +44,24 @@ class Naming:
         # Taking one cause's failures away can uncover a rarer cause in the same group.
         while left and self._search(left):
             left = [failure for failure in left if not self._assign(failure)]
-        return [cause for cause in self.causes if cause.confirmed], left
+        causes = [cause for cause in self.causes if cause.confirmed]
+        doubted = [cause for cause in causes if self._doubted(cause, left)]
+        left = left + [f for cause in doubted for f in cause.confirmed + cause.presumed]
+        return [c for c in causes if c not in doubted], sorted(left, key=lambda f: f.size)
+
+    def _doubted(self, cause: Cause, unexplained: Sequence[Failure]) -> bool:
+        """Whether one unknown bug, equal to the fault on some cases, is the likelier story."""
+        places = {(f.phase, f.subject) for f in cause.confirmed}
+        precise = {f.result.dtype for f in _sharpest(cause.confirmed)}
+        confirmed = [f for f in cause.confirmed if f.result.dtype in precise]
+        against = [
+            f for f in unexplained if (f.phase, f.subject) in places and f.result.dtype in precise
+        ]
+        if len(confirmed) < MAJORITY * len(against):
+            return True
+        fault = cause.faults[0]
+        differing = [f for f in against if self.fits.get((fault.id, f)) is Fit.MISMATCH]
+        return any(refutes(failure, fault) for failure in evenly(differing, JURY))
 
     def _spent(self, share: float = 1.0) -> bool:
         return time.thread_time() - self.start > share * self.seconds
@@ -90,6 +109,9 @@ class Naming:
             if len(candidates) == 1 or self._spent():
                 return candidates
             fitting = [f for f in candidates if self._fit(f, failure) is Fit.MATCH]
+            if len(fitting) > 1 and failure.phase == "forward":
+                exact = [f for f in fitting if fit(f, failure, strict=True) is Fit.MATCH]
+                fitting = exact or fitting
             candidates = fitting or candidates
         for result in self.evidence.passes:
             if len(candidates) == 1 or self._spent():

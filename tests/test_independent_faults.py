@@ -1,0 +1,81 @@
+"""The diagnosis, tried blind on bugs that share no code with the catalogue."""
+
+import functools
+import math
+import os
+from importlib import import_module
+
+import pytest
+
+from backproof.backends.replay import replay
+from backproof.compare import judge
+from backproof.diagnosis.evidence import Evidence, evenly
+from backproof.diagnosis.findings import diagnose
+from backproof.faults import FAULTS
+
+torch = import_module("torch") if os.environ.get("CI") else pytest.importorskip("torch")
+
+from independent_faults.backend import Planted  # noqa: E402
+from independent_faults.bugs import CATALOGUED, UNCATALOGUED  # noqa: E402
+
+pytestmark = pytest.mark.slow
+SAMPLE = 24
+COSTLY = ("long", "tail-", "deep-", "stacked-bidirectional", "lazy")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def sample(suite):
+    load = functools.cache(suite.load)
+
+    def run(globs):
+        ids = [id for id in suite.select(globs) if not any(word in id for word in COSTLY)]
+        return [golden for golden in map(load, evenly(ids, SAMPLE)) if "float32" in golden.dtypes]
+
+    return run
+
+
+@pytest.fixture
+def diagnosed(suite, sample):
+    def run(globs, replaced):
+        backend, evidence = Planted(**replaced), Evidence(suite)
+        for golden in sample(globs):
+            done = replay(backend, golden.case, "float32")
+            result = judge(golden, done, "float32")
+            assert result.status in ("pass", "fail"), result.message
+            if result.blocks:
+                evidence.add_failure(result, golden, done)
+            else:
+                evidence.passes.append(result)
+        assert evidence.failures, "no case catches the bug"
+        findings, names = diagnose(evidence, seconds=math.inf)
+        return {finding.faults for finding in findings if finding.faults}, names
+
+    return run
+
+
+def test_without_a_bug_the_backend_passes(sample):
+    bugs = [*CATALOGUED.values(), *UNCATALOGUED.values()]
+    for golden in {g.case.id: g for globs, _ in bugs for g in sample(globs)}.values():
+        result = judge(golden, replay(Planted(), golden.case, "float32"), "float32")
+        assert result.status == "pass", f"{result.case}: {result.message}"
+
+
+@pytest.mark.parametrize("id", CATALOGUED)
+def test_a_catalogued_bug_gets_its_name_and_no_other(diagnosed, id):
+    offered, names = diagnosed(*CATALOGUED[id])
+    assert offered == {(id,)}
+    assert set(names.values()) == {id}
+
+
+@pytest.mark.parametrize("name", UNCATALOGUED)
+def test_another_bug_gets_no_name(diagnosed, name):
+    assert name not in FAULTS
+    assert diagnosed(*UNCATALOGUED[name]) == (set(), {})
