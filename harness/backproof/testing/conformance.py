@@ -168,6 +168,8 @@ class _Run:
         if evidence.failures and self.diagnosed < DIAGNOSED:
             self.diagnosed += 1
             (finding,), _ = diagnose(evidence, session.replay, seconds=1)
-            lines += [finding.title, *(f"{k}: {v}" for k, v in explanation(finding).items())]
+            doubt = ", going by this case alone; `backproof check` weighs them all"
+            lines += [f"perhaps {finding.title}{doubt}" if finding.faults else finding.title]
+            lines += [f"{name}: {text}" for name, text in explanation(finding).items()]
         lines.append(f"rerun: {rerun_command(report, result)}")
         return visible("\n".join(filter(None, lines)))
