@@ -20,7 +20,7 @@ from backproof.backends.torch.recurrent import Recurrent
 from backproof.backends.torch.tensors import to_array
 from backproof.errors import Unsupported
 from backproof.model.case import Case
-from backproof.model.names import qualify
+from backproof.model.names import qualify, role_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 
@@ -140,7 +140,8 @@ class RankBackend(OpBackend):
         return (DataParallel if isinstance(layer, Recurrent) else Propagated)(layer, self.mesh)
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
-        if optimizer.options.get("lazy"):
+        given = self.mesh.case.steps[0].tensors
+        if optimizer.options.get("lazy") or any(role_of(name) == "rows" for name in given):
             raise Unsupported("PyTorch's DTensor has no sparse gradients")
         return self.backend.make_updater(optimizer, state)
 
