@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from backproof_gen.authoring import case, node, optimizer, step
     from backproof_gen.drawing import Draw
+    from backproof_gen.keras_models.entry import record_model
 
-__all__ = ["Draw", "case", "node", "optimizer", "step"]
+__all__ = ["Draw", "case", "node", "optimizer", "record_model", "step"]
 
 # Loaded on first use: `backproof --help` imports this package to list its commands.
 _HOMES = {
@@ -15,6 +16,7 @@ _HOMES = {
     "case": "authoring",
     "node": "authoring",
     "optimizer": "authoring",
+    "record_model": "keras_models.entry",
     "step": "authoring",
 }
 

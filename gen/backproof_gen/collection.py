@@ -8,7 +8,7 @@ from types import ModuleType
 
 from backproof.errors import BackproofError
 from backproof.model.case import Case
-from backproof.scripts import import_file, summarise
+from backproof.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
 
 
@@ -21,8 +21,8 @@ def built_in_cases() -> dict[str, Case]:
 def cases_from_script(path: Path) -> dict[str, Case]:
     try:
         return by_id(_cases_of(import_file(path), str(path)))
-    except BackproofError:
-        raise
+    except BackproofError as error:
+        raise type(error)(f"{error}{locate(error)}") from None
     except (Exception, SystemExit) as error:
         raise BackproofError(f"{path} failed: {summarise(error)}") from error
 

@@ -7,12 +7,22 @@ import click
 
 from backproof.cli import options
 
+_COUNT = click.IntRange(min=1)
+
 
 @click.command()
 @options.globs
-@click.option("--from", "source", type=options.FILE, help="A script of your own cases.")
+@click.option(
+    "--from", "source", type=options.FILE, help="A script of your own cases, or a .keras model."
+)
 @click.option("--out", type=options.FOLDER, metavar="DIR", help="Where the goldens are kept.")
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 unless all are up to date.")
+@click.option("--data", type=options.FILE, help="A model's batch, as .npz.  [default: drawn]")
+@click.option("--steps", type=_COUNT, metavar="N", help="A model's training steps.  [default: 3]")
+@click.option("--batch", type=_COUNT, metavar="N", help="Samples in each of those steps.")
+@click.option(
+    "--time", type=_COUNT, metavar="N", help="Drawn size of the axes a model leaves open."
+)
 @options.all_cores
 @click.pass_context
 def record(
@@ -21,6 +31,10 @@ def record(
     source: Path | None,
     out: Path | None,
     check: bool,
+    data: Path | None,
+    steps: int | None,
+    batch: int | None,
+    time: int | None,
     jobs: int,
 ) -> None:
     """Record goldens with Keras, and cross-check them.
@@ -35,8 +49,19 @@ def record(
     suite = Suite(out)
     if out is None and (source or not (check or suite.folder == CHECKOUT)):
         raise click.UsageError("say with --out DIR where the goldens go")
-    cases = collection.cases_from_script(source) if source else collection.built_in_cases()
-    known = sorted({*cases, *suite.manifest, *suite.on_disk()})
+    model = source is not None and source.suffix.lower() != ".py"
+    if source and model:
+        from backproof_gen.keras_models.entry import case_from_file, caveat
+
+        case = case_from_file(source, data, steps, batch, time)
+        cases = {case.id: case}
+        if note := caveat(case):
+            click.echo(f"note: {note}", err=True)
+    elif data or steps or batch or time:
+        raise click.UsageError("--data, --steps, --batch and --time need --from MODEL.keras")
+    else:
+        cases = collection.cases_from_script(source) if source else collection.built_in_cases()
+    known = sorted(cases if model else {*cases, *suite.manifest, *suite.on_disk()})
     chosen = [cases[id] for id in select(known, globs) if id in cases]
 
     outcomes = []
@@ -44,7 +69,8 @@ def record(
         for outcome in recording.record(chosen, suite, jobs=jobs, write=not check):
             outcomes.append(outcome)
             advance(outcome.id)
-    outcomes += recording.orphans(cases, suite, globs, write=not check)
+    if not model:  # A model makes no claim to the rest of its folder.
+        outcomes += recording.orphans(cases, suite, globs, write=not check)
 
     counts: Counter[str] = Counter()
     for id, state, reason in sorted(outcomes):

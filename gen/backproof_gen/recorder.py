@@ -14,6 +14,7 @@ from backproof.model.golden import Golden
 from backproof.model.placement import placement_tensors
 from backproof.model.plan import StepPlan, plan
 from backproof.slope import Line, isolate
+from backproof_gen import kinks
 from backproof_gen.calibration import Refused, calibrate
 
 # The central difference's own error is about STEP^2 from curvature and 1e-16 / STEP from rounding.
@@ -57,9 +58,19 @@ class Recorder:
         return done.steps
 
     def _confirm_gradients(self, alone: Case, gradients: Tensors, number: int) -> None:
+        def forward(moved: Case) -> Tensors:
+            return self._run(moved)[0]
+
         line = Line(alone, gradients)
-        measured = line.measured(lambda moved: self._run(moved)[0], STEP)
+        measured = line.measured(forward, STEP)
         allowed = SLOPE_TOLERANCE * line.claimed.magnitude + ROUNDING * measured.magnitude
+        if not abs(measured.value - line.claimed.value) <= allowed and kinks.crosses(line, STEP):
+            # A difference across a kink is no derivative. It is taken again where it crosses
+            # none, and is allowed no more error than before.
+            if not (h := kinks.clear_step(line, STEP)):
+                line = kinks.beside(line, forward)
+                h = kinks.clear_step(line, STEP) or STEP
+            measured = line.measured(forward, h)
         if not abs(measured.value - line.claimed.value) <= allowed:
             raise Refused(
                 f"step {number}: Keras's gradients give the slope {line.claimed.value:.9g}, "

@@ -9,13 +9,15 @@ from types import ModuleType
 
 from backproof.errors import BackproofError
 
+_ALIAS = "_backproof_"
+
 
 def import_file(name: str | Path) -> ModuleType:
     """The file can import its neighbours, and its name cannot displace an installed module."""
     path = Path(name).resolve()
     if not path.is_file():
         raise BackproofError(f"there is no file {name}")
-    alias = f"_backproof_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    alias = f"{_ALIAS}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(alias, path)
     if spec is None or spec.loader is None:
         raise BackproofError(f"{name} is not a Python file")
@@ -28,7 +30,19 @@ def import_file(name: str | Path) -> ModuleType:
 
 def summarise(error: BaseException) -> str:
     """One line: the exception and where it was raised."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[0] != "<"]
-    located = frames and not isinstance(error, SyntaxError)
-    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if located else ""
-    return f"{type(error).__name__}: {error}{where}"
+    return f"{type(error).__name__}: {error}{locate(error)}"
+
+
+def locate(error: BaseException) -> str:
+    """Where an error was raised or, if that is inside a call to backproof, where the call is."""
+    outside = None
+    caller = None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in ("backproof", "backproof_gen"):
+            caller = caller or outside
+        elif not frame.f_code.co_filename.startswith("<"):
+            outside = f" ({frame.f_code.co_filename}, line {line})"
+            if package.startswith(_ALIAS):  # backproof has called the user's file
+                caller = None
+    return "" if isinstance(error, SyntaxError) else caller or outside or ""

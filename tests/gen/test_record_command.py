@@ -142,3 +142,16 @@ def test_a_script_needs_a_folder(cli, write):
     done = cli("record", "--from", write("script.py", SCRIPT.replace("RATE", "0.5")))
     assert done.returncode == 2
     assert "--out" in done.stderr
+
+
+@pytest.mark.parametrize("rate", ["-1", "'fast'", "1 / 0"])
+def test_an_error_names_the_line_of_the_script(cli, write, rate):
+    script = write("script.py", SCRIPT.replace("RATE", rate))
+    done = cli("record", "--from", script, *IN_FOLDER)
+    assert done.returncode == 2
+    assert f"script.py, line {6 if rate == '-1' else 10})" in done.stderr
+
+
+def test_a_script_takes_no_data(cli, write):
+    done = cli("record", "--from", write("script.py", SCRIPT), *IN_FOLDER, "--steps", 2)
+    assert (done.returncode, "need --from MODEL.keras" in done.stderr) == (2, True)

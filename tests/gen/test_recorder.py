@@ -126,3 +126,17 @@ def test_an_exact_tensor_is_offered_only_where_it_can_be_met():
     assert set(exact(10).dtypes) == {"float32", "float64"}
     with pytest.raises(Refused, match="dense/output/y is declared exact"):
         exact(24)
+
+
+@pytest.mark.parametrize("argument", [0.0, 2e-8])
+def test_a_kink_within_the_difference_neither_refuses_nor_excuses(argument):
+    on_kink = case(
+        "mine/relu",
+        nodes=[node("dense", units=4, activation="relu")],
+        initial={"*/kernel": np.ones((2, 4)), "*/bias": np.zeros(4)},
+        steps=[step({"dense/input/x": [[argument, 0], [0.01, 0.02]], "dense/upstream/y": (2, 4)})],
+    )
+    gradient = Recorder(NUMPY).record(on_kink).expected[0]["dense/dx/x"]
+    assert gradient[0].any() == bool(argument)
+    with pytest.raises(Refused, match="a finite difference gives"):
+        Recorder(Broken("dense/grad/bias", lambda value: value * 1.001)).record(on_kink)

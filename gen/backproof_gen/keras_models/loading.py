@@ -1,0 +1,82 @@
+"""Load a .keras file in Keras's safe mode, and translate it. This lives in a worker process."""
+
+import json
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import backproof
+from backproof.errors import BackproofError
+from backproof.model.case import Case
+from backproof_gen.keras_models.request import Request
+
+_SAVE = "model.save('model.keras')"
+
+
+def read_config(path: Path) -> Any:
+    """Refuse what is no whole .keras file, without the wait for a framework."""
+    try:
+        with path.open("rb") as file:
+            if file.read(4) == b"\x89HDF":
+                raise BackproofError(
+                    f"{path} is in Keras's old HDF5 format, which is not read. If you trust it, "
+                    f"convert it: model = keras.saving.load_model({path.name!r}); {_SAVE}"
+                )
+            with zipfile.ZipFile(file) as archive:
+                if damaged := archive.testzip():
+                    raise ValueError(f"{damaged} fails its checksum")
+                return json.loads(archive.read("config.json"))
+    except BackproofError:
+        raise
+    except OSError as error:
+        raise BackproofError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:  # zipfile, zlib and json each have their own
+        raise BackproofError(
+            f"{path} is damaged, or is neither a .keras file nor a .py script ({error}). "
+            f"Write a model with {_SAVE}."
+        ) from None
+
+
+class Loader:
+    def __init__(self) -> None:
+        # This sets Keras up, or says what to install.
+        backproof.load_backend("keras")
+
+    def case(self, path: Path, config: Any, request: Request) -> Case:
+        from keras.src.saving.saving_lib import load_model
+
+        from backproof_gen.keras_models.translation import refusal, translate
+
+        try:
+            # Given a name, Keras would choose a format, or a download, by its spelling.
+            with path.open("rb") as file:
+                model = load_model(file, custom_objects=None, safe_mode=True)
+        except Exception as error:
+            if lacks := list(_lacks(config)):
+                raise refusal(str(path), lacks) from None
+            cause = str(error).strip().partition("\n")[0][:300]
+            raise BackproofError(
+                f"Keras cannot load {path}: {cause} Write it again with Keras 3's {_SAVE}."
+            ) from None
+        return translate(model, request)
+
+
+def _lacks(entry: Any, key: str = "") -> Iterator[str]:
+    """What the configuration of a model that does not load shows that we lack."""
+    from backproof_gen.keras_models.walk import LAYERS, MODELS
+
+    if isinstance(entry, list):
+        for item in entry:
+            yield from _lacks(item, key)
+    elif isinstance(entry, dict):
+        kind, config = entry.get("class_name"), entry.get("config")
+        name = config.get("name", key) if isinstance(config, dict) else config
+        own = str(entry.get("module")).startswith("keras")
+        if "module" in entry and not own:
+            yield f"{name} (custom {kind}): your own code, which is never loaded from a file"
+        elif key == "layers" and kind not in (*LAYERS, *MODELS, "InputLayer"):
+            yield f"{name} ({kind}): no op expresses it"
+        else:
+            for inner, item in entry.items():
+                yield from _lacks(item, inner)

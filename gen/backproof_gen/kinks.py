@@ -1,0 +1,62 @@
+"""Keep a finite difference off the kinks of ReLU and its kin.
+
+Among a million ReLUs some argument is nearer to 0 than the difference's step. With zero biases
+and blank inputs, many are exactly 0.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec.structs import replace
+
+from backproof.arrays import Array, Tensors
+from backproof.backends.numpy import NumpyBackend
+from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.backends.replay import replay
+from backproof.model.case import Case
+from backproof.slope import Line
+
+# Far beyond a difference's step, and too small to leave the case's range of values.
+SHIFT = 1e-4
+
+
+def crosses(line: Line, h: float) -> bool:
+    """Whether the argument of some kink has different signs at `-h` and `h`."""
+    before, after = (_sides(_moved(line, side * h)) for side in (-1, 1))
+    return not all(map(np.array_equal, before, after))
+
+
+def clear_step(line: Line, h: float) -> float | None:
+    """The longest of a few steps from `h` down that crosses no kink."""
+    return next((step for step in (h, h / 10, h / 100) if not crosses(line, step)), None)
+
+
+def beside(line: Line, gradients: Callable[[Case], Tensors]) -> Line:
+    """The same line, from a point on it where the arguments that sat on a kink are clear of it."""
+    nearby = _moved(line, SHIFT)
+    # The direction must stay that of the old point: a bias that was 0 would now hardly move.
+    shifted = Line(line.case, gradients(nearby))
+    shifted.case, shifted.step = nearby, nearby.steps[0]
+    return shifted
+
+
+def _moved(line: Line, h: float) -> Case:
+    def moved(tensors: Tensors) -> Tensors:
+        return tensors | {k: tensors[k] + h * v for k, v in line.direction.items() if k in tensors}
+
+    step = replace(line.step, tensors=moved(line.step.tensors))
+    return replace(line.case, initial=moved(line.case.initial), steps=(step,))
+
+
+def _sides(case: Case) -> list[Array]:
+    sides = []
+
+    class Watching(Arithmetic):
+        def sign(self, z: Array) -> Array:
+            sides.append(z > 0)
+            return super().sign(z)
+
+    backend = NumpyBackend()
+    backend.arithmetic = Watching
+    replay(backend, case, "float64")
+    return sides
