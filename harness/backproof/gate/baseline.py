@@ -11,16 +11,19 @@ import msgspec
 
 from backproof.errors import BackproofError, NewerFormat
 from backproof.files import read_bytes
-from backproof.gate.document import Block, split
+from backproof.gate.document import Block, masked, split
 from backproof.store.suite import matches
 from backproof.suggestions import did_you_mean
 
 FORMAT = 1
 MAX_BYTES = 4 << 20
+MAX_GLOB = 256
+MAX_KEY_PARTS = 16
 
 S = TypeVar("S", bound=msgspec.Struct)
 Dtype: TypeAlias = Literal["float32", "float64", "float16", "bfloat16"]
 Listed: TypeAlias = Literal["fail", "unsupported", "error", "crash", "timeout"]
+Glob: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_GLOB)]
 Several = msgspec.Meta(min_length=1)
 _CHOICES = {
     "dtypes": "float32, float64, float16, bfloat16",
@@ -35,7 +38,7 @@ class Head(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    cases: Annotated[tuple[str, ...], Several]
+    cases: Annotated[tuple[Glob, ...], Several]
     status: Annotated[tuple[Listed, ...], Several]
     reason: str
     dtypes: Annotated[tuple[Dtype, ...], Several] = ("float32", "float64", "float16", "bfloat16")
@@ -73,10 +76,14 @@ def read_baseline(path: Path) -> Baseline:
 def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
     newline = "\r\n" if "\r\n" in text else "\n"
     text = re.sub(r"\r\n?", "\n", text)
+    too_deep = BackproofError(f"{path}: values are nested too deeply")
+    # tomllib takes quadratic time and memory for a key such as a.b.c, and a baseline has none.
+    if any(code.count(".") >= MAX_KEY_PARTS for code in masked(text).split("\n")):
+        raise too_deep
     try:
         table = tomllib.loads(text)
     except RecursionError:
-        raise BackproofError(f"{path}: values are nested too deeply") from None
+        raise too_deep from None
     except ValueError as error:
         cause, _, place = str(error).partition(" (at ")
         found = re.match(r"line (\d+)", place)
@@ -84,12 +91,12 @@ def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
         raise BackproofError(f"{path}, line {line}: not valid TOML: {cause}") from None
 
     version = table.get("format")
-    if isinstance(version, int) and version > FORMAT:
+    if isinstance(version, int) and FORMAT < version < 2**63:
         raise NewerFormat(f"{path} has format {version}; this release reads {FORMAT}. Upgrade it.")
     head, *blocks = split(text)
     tables, whole = table.pop("expect", []), Block(1, text)
     scope = _convert(table, Head, whole, path).scope
-    if not isinstance(tables, list) or len(tables) != len(blocks):
+    if not isinstance(tables, list) or list(map(type, tables)) != [dict] * len(blocks):
         line = whole.line_of("expect")
         raise BackproofError(f"{path}, line {line}: each entry must start with [[expect]]")
     entries = [(_convert(t, Entry, b, path), b) for t, b in zip(tables, blocks, strict=True)]
@@ -98,11 +105,13 @@ def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
 
 def _convert(table: dict[str, Any], kind: type[S], block: Block, path: Path) -> S:
     fields = kind.__struct_fields__
-    for key in table:
+    for key, value in table.items():
         if key not in fields:
             known = [*fields, "expect"] if kind is Head else fields
             hint = did_you_mean(key, known) or f" Known here: {', '.join(known)}."
             raise BackproofError(f"{path}, line {block.line_of(key)}: unknown key {key!r}.{hint}")
+        if isinstance(value, int) and abs(value) >= 2**63:  # too long to be quoted in a message
+            raise BackproofError(f"{path}, line {block.line_of(key)}: {key}: too large a number")
     # One string stands for a list of one.
     lists = {k: [table[k]] for k in ("cases", "status", "dtypes") if isinstance(table.get(k), str)}
     try:

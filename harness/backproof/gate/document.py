@@ -1,10 +1,16 @@
 """A baseline's text, cut into its head and one block for each entry."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
+# A string that is never closed matches too, or the search would start again at each quote in it.
 _STRING_OR_COMMENT = re.compile(
-    r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^"\\\n])*"' r"|'[^'\n]*'" r"|#[^\n]*",
+    r'"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)'
+    r"|'''.*?(?:'{3,5}|\Z)"
+    r'|"(?:\\.|[^"\\\n])*"?'
+    r"|'[^'\n]*'?"
+    r"|#[^\n]*",
     re.DOTALL,
 )
 _HEADER = re.compile(r"^[ \t]*\[\[", re.MULTILINE)
@@ -31,12 +37,17 @@ class Block(NamedTuple):
 
 def split(text: str) -> list[Block]:
     """The head, then the entries. Joined again, they are the text."""
-    code = _STRING_OR_COMMENT.sub(lambda found: "_" * len(found[0]), text)
-    starts = [0, *(found.start() for found in _HEADER.finditer(code))]
-    return [
-        Block(text.count("\n", 0, start) + 1, text[start:end])
-        for start, end in zip(starts, [*starts[1:], len(text)], strict=True)
-    ]
+    starts = [found.start() for found in _HEADER.finditer(masked(text))]
+    blocks, line = [], 1
+    for start, end in pairwise([0, *starts, len(text)]):
+        blocks.append(Block(line, text[start:end]))
+        line += text.count("\n", start, end)
+    return blocks
+
+
+def masked(text: str) -> str:
+    """The text with underscores in place of its strings and comments."""
+    return _STRING_OR_COMMENT.sub(lambda found: "_" * len(found[0]), text)
 
 
 def comments(text: str) -> list[str]:

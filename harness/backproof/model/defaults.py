@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import asdict, fields, replace
 
+from backproof.model.limits import check_spec
 from backproof.model.spec import Spec
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.ops.declaration import declared
@@ -13,6 +14,7 @@ S = TypeVar("S", bound=Spec)
 
 
 def with_defaults(spec: S) -> S:
+    check_spec(spec)
     nodes = tuple(
         replace(node, options=asdict(declared(OPS, node.op, node.options))) for node in spec.nodes
     )

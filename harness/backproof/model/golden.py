@@ -5,7 +5,7 @@ from functools import cached_property
 
 from backproof.arrays import Tensors
 from backproof.model.case import Case
-from backproof.model.plan import StepPlan, plan
+from backproof.model.plan import StepPlan, Survey, survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,5 +20,9 @@ class Golden:
     provenance: dict[str, str] = field(default_factory=dict)
 
     @cached_property
+    def survey(self) -> Survey:
+        return survey(self.case)
+
+    @property
     def plans(self) -> list[StepPlan]:
-        return plan(self.case)
+        return self.survey.plans

@@ -1,7 +1,6 @@
 """How a placement divides a tensor among the ranks of a mesh."""
 
 import itertools
-import math
 
 import numpy as np
 
@@ -9,8 +8,6 @@ from backproof.arrays import Shape, Tensors
 from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
 from backproof.model.names import role_of, with_role
-
-MAX_RANKS = 4096
 
 
 def placed(case: Case, step: Step) -> Tensors:
@@ -20,9 +17,6 @@ def placed(case: Case, step: Step) -> Tensors:
 
 
 def check_placements(case: Case, step: Step) -> None:
-    sizes = case.mesh.values()
-    if min(sizes, default=1) < 1 or math.prod(sizes) > MAX_RANKS:
-        raise InvalidCase(f"the mesh must have from 1 to {MAX_RANKS} ranks")
     if case.placements and not case.mesh:
         raise InvalidCase("placements need a mesh")
     for name, value in placed(case, step).items():

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from backproof.arrays import Array, Shape, is_integer
 from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
+from backproof.model.limits import check_parts, check_spec, count_elements, workspace
 from backproof.model.names import CASE_ID, WORD, qualify, role_of, select, state_name, with_role
 from backproof.model.placement import check_placements, placement_tensors
 from backproof.model.spec import Node
@@ -24,13 +25,26 @@ StepPlan: TypeAlias = dict[str, Declared]
 """The tensors of a step, in the order of their computation."""
 
 
+class Survey(NamedTuple):
+    plans: list[StepPlan]
+    elements: int
+    """How many numbers all the steps together read, hold meanwhile and compute."""
+
+
 def plan(case: Case) -> list[StepPlan]:
     """Return the plan of each step, or raise `InvalidCase`."""
+    return survey(case).plans
+
+
+def survey(case: Case) -> Survey:
     try:
+        check_spec(case)
+        check_parts(case)
         ops = _check_graph(case)
         update = _plan_update(case)
         plans: list[StepPlan] = []
-        known: dict[object, StepPlan] = {}
+        known: dict[object, tuple[StepPlan, int]] = {}
+        elements = 0
         for number, step in enumerate(case.steps):
             try:
                 _check_step(case, step, number)
@@ -39,7 +53,9 @@ def plan(case: Case) -> list[StepPlan]:
                 signature = (step.mode, step.updates, *key)
                 if signature not in known:
                     known[signature] = _plan_step(case, step, ops, update)
-                plans.append(known[signature])
+                planned, size = known[signature]
+                plans.append(planned)
+                elements += size
                 if step.carry:
                     _check_carry(case, step, ops, plans[-2], plans[-1])
             except (InvalidCase, ValueError) as error:
@@ -47,7 +63,7 @@ def plan(case: Case) -> list[StepPlan]:
         _check_references(case, plans)
     except InvalidCase as error:
         raise InvalidCase(f"invalid case {case.id!r}: {error}") from None
-    return plans
+    return Survey(plans, elements)
 
 
 def node_shapes(node: Node, op: Op, known: Mapping[str, Shape]) -> Shapes:
@@ -113,11 +129,14 @@ def _check_step(case: Case, step: Step, number: int) -> None:
         raise InvalidCase("the first step has no state to carry over")
 
 
-def _plan_step(case: Case, step: Step, ops: Mapping[str, Op], update: StepPlan) -> StepPlan:
+def _plan_step(
+    case: Case, step: Step, ops: Mapping[str, Op], update: StepPlan
+) -> tuple[StepPlan, int]:
     allowed: dict[str, Shape] = {}
     indices: set[str] = set()
+    held = [(name, value.shape) for name, value in (case.initial | step.tensors).items()]
     if case.nodes:
-        computed = _plan_passes(case, step, ops, allowed, indices)
+        computed = _plan_passes(case, step, ops, allowed, indices, held)
     else:
         computed = {}
         _allow_gradients(case, step, allowed, indices)
@@ -125,13 +144,19 @@ def _plan_step(case: Case, step: Step, ops: Mapping[str, Op], update: StepPlan) 
         _check_given(name, value, allowed, integer=name in indices)
     check_placements(case, step)
     placed = {k: Declared(v.shape) for k, v in placement_tensors(case, step).items()}
-    return placed | computed | (update if step.updates else {})
+    planned = placed | computed | (update if step.updates else {})
+    return planned, count_elements([*((k, v.shape) for k, v in planned.items()), *held])
 
 
 def _plan_passes(
-    case: Case, step: Step, ops: Mapping[str, Op], allowed: dict[str, Shape], indices: set[str]
+    case: Case,
+    step: Step,
+    ops: Mapping[str, Op],
+    allowed: dict[str, Shape],
+    indices: set[str],
+    held: list[tuple[str, Shape]],
 ) -> StepPlan:
-    """Plan the forward and backward pass, and note which given tensors they can take."""
+    """Plan both passes, noting which given tensors they can take and what they hold meanwhile."""
     known = {name: value.shape for name, value in step.tensors.items()}
     inner = {source.split("/")[0] for node in case.nodes for source in node.sources.values()}
     forward: StepPlan = {}
@@ -147,7 +172,7 @@ def _plan_passes(
         indices |= {f"{node.name}/input/{p}" for p in free if op.inputs[p].kind == "index"}
         if step.mode == "train":
             allowed |= qualify(shapes.outputs, node.name, "upstream")
-        weights |= qualify(shapes.weights, node.name, "weight")
+        held.append((f"the workspace of node {node.name}", workspace(op, shapes)))
         for name, shape in qualify(shapes.outputs, node.name, "output").items():
             known[name] = shape
             forward[name] = Declared(shape, required=node.name not in inner)
@@ -155,6 +180,10 @@ def _plan_passes(
         seeded = step.upstream(node.name) or (node is case.nodes[-1] and "label" in step.tensors)
         if step.differentiates and not seeded and node.name not in inner:
             raise InvalidCase(f"no gradient reaches node {node.name}")
+        for name, shape in qualify(shapes.weights, node.name, "weight").items():
+            if name not in case.initial:
+                raise InvalidCase(f"{name} is missing")
+            weights[name] = shape
         dx = {
             f"{node.name}/dx/{port}": Declared(shape, required=port not in node.sources)
             for port, shape in shapes.inputs.items()
@@ -163,8 +192,6 @@ def _plan_passes(
         grads = {k: Declared(v) for k, v in qualify(shapes.weights, node.name, "grad").items()}
         backward = dx | grads | backward
 
-    for name in weights.keys() - case.weights.keys():
-        raise InvalidCase(f"{name} is missing")
     for name, value in case.weights.items():
         _check_given(name, value, weights, integer=False)
     if case.loss:
@@ -236,8 +263,8 @@ def _check_references(case: Case, plans: list[StepPlan]) -> None:
     for field, names, known in (
         ("float32", case.float32, () if case.nodes else case.weights),
         ("exact", case.exact, {name for step in plans for name in step} if case.exact else ()),
-        ("strides", case.strides, [name for name, value in given.items() if value.ndim]),
-        ("placements", case.placements, [k for k in given if role_of(k) in ("input", "weight")]),
+        ("strides", case.strides, {name for name, value in given.items() if value.ndim}),
+        ("placements", case.placements, {k for k in given if role_of(k) in ("input", "weight")}),
     ):
         for name in names:
             if name not in known:

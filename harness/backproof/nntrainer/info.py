@@ -12,6 +12,7 @@ from backproof.files import read_bytes
 from backproof.model.case import Case, assemble
 from backproof.model.defaults import with_defaults
 from backproof.model.golden import Golden
+from backproof.model.limits import MAX_PARTS, MAX_STEPS
 from backproof.model.spec import Spec, StepSpec
 from backproof.nntrainer.network import Layout, Network
 
@@ -26,6 +27,11 @@ def read_info(
     data = read_bytes(path, MAX_FILE)
     layout = network.layout()
     count = _count_steps(path, len(data), layout, steps)
+    if count > (limit := min(MAX_STEPS, MAX_PARTS // (len(network.nodes) + len(layout.head)))):
+        raise BackproofError(
+            f"{path} has {count:,} steps, and for its model the limit is {limit:,}. "
+            "Read only the first N with --steps N."
+        )
     arrays = _arrays(data, layout.head + layout.step * count)
 
     def take(names: list[tuple[str, Shape]], where: str, known: Tensors) -> Tensors:

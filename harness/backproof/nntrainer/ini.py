@@ -13,6 +13,7 @@ from backproof.files import read_bytes
 from backproof.suggestions import did_you_mean
 
 MAX_FILE = 1 << 20
+MAX_LINE = 4000
 _NUMBER = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 COUNT = re.compile(r"0*[1-9][0-9]{0,8}")
 
@@ -84,7 +85,9 @@ def read_sections(path: Path) -> dict[str, Section]:
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     sections: dict[str, Section] = {}
     section = None
-    for number, raw in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, raw in enumerate(re.split(r"\r{0,4}\n|\r", text), 1):
+        if len(raw) > MAX_LINE:
+            raise BackproofError(f"{path}, line {number}: the limit is {MAX_LINE:,} characters")
         line = re.split("[#;]", unicodedata.normalize("NFKC", raw))[0].strip().lower()
         key, equals, value = (part.strip() for part in line.partition("="))
         if header := re.fullmatch(r"\[([^\[\]]+)\]", line):

@@ -8,6 +8,7 @@ import numpy as np
 
 from backproof.arrays import Shape
 from backproof.errors import BackproofError, InvalidCase
+from backproof.model.limits import MAX_NODES
 from backproof.model.names import WORD
 from backproof.model.spec import Node, Optimizer
 from backproof.nntrainer.ini import COUNT, Section, read_sections
@@ -86,6 +87,8 @@ def _optimizer(section: Section) -> Optimizer:
 
 def _chain(path: Path, layers: list[Section]) -> list[Section]:
     """The layers from the input on. One without `input_layers` reads the section above it."""
+    for layer in layers[MAX_NODES + 1 :]:
+        layer.refuse(None, f"is one layer too many: the limit is {MAX_NODES:,}.")
     types = {layer: layer.choice("type", ["input", *LAYER_TYPES]) for layer in layers}
     inputs = [layer for layer in layers if types[layer] == "input"]
     if not inputs or len(layers) < 2:

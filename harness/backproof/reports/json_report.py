@@ -24,9 +24,25 @@ def to_json(reports: Sequence[Report]) -> str:
     results = fields.pop("results")
     head = {"format": FORMAT, **fields, "verdict": report.verdict, "summary": tally(results)}
     # One result a line: short enough to grep, and a heat map does not take a thousand lines.
-    lines = b",\n    ".join(map(msgspec.json.encode, results))
-    opening = msgspec.json.format(msgspec.json.encode(head)).removesuffix(b"\n}")
+    lines = b",\n    ".join(map(_encode, results))
+    opening = msgspec.json.format(_encode(head)).removesuffix(b"\n}")
     return (opening + b',\n  "results": [\n    ' + lines + b"\n  ]\n}\n").decode()
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_unescaped(msgspec.to_builtins(value)))
+
+
+def _unescaped(value: object) -> object:
+    """Bytes of a path that the locale could not decode are surrogates, which JSON cannot hold."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape").decode(errors="replace")
+    if isinstance(value, dict):
+        return {_unescaped(key): _unescaped(item) for key, item in value.items()}
+    return list(map(_unescaped, value)) if isinstance(value, list | tuple) else value
 
 
 def read_report(path: Path) -> Report:

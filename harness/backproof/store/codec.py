@@ -13,11 +13,15 @@ from backproof.errors import InvalidCase
 from backproof.model.case import assemble, spec_of
 from backproof.model.defaults import with_defaults
 from backproof.model.golden import Golden
+from backproof.model.limits import at_most
 from backproof.model.spec import Plain, Spec
 from backproof.store.hdf5 import Datasets, pack, unpack
 from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
 
 MAX_JSON = 16 << 20
+# Options can describe far more work than a file's arrays do, as a padding of a million would.
+FREE_ELEMENTS = 1 << 24
+ELEMENTS_PER_BYTE = 1000
 T = TypeVar("T")
 
 
@@ -61,6 +65,7 @@ def encode(golden: Golden) -> bytes:
     arrays["scales"] = np.array(scales, np.float64)
     for name, value in (("spec", _plain(spec_of(case))), ("contents", contents)):
         arrays[name] = np.array(msgspec.json.encode(value))
+        at_most(MAX_JSON, arrays[name].nbytes, f"bytes in the {name} of {case.id}")
     body = pack(arrays)
     return seal_of(body) + body
 
@@ -90,7 +95,7 @@ def decode(data: bytes) -> Golden:
     """Raises `Unreadable` unless the bytes are an intact golden of a valid case."""
     unseal(data)
     with unpack(data) as datasets:
-        spec = _json(datasets, "spec", Spec)
+        spec = _spec(datasets)
         contents = _json(datasets, "contents", Contents)
         initial = {_tensor(name): _numbers(datasets, name) for name in contents.initial}
         given = _unstack(datasets, contents.given, len(spec.steps))
@@ -103,17 +108,25 @@ def decode(data: bytes) -> Golden:
     if not contents.dtypes or not set(contents.dtypes) <= set(DTYPES):
         raise Unreadable(f"its dtypes must be among {', '.join(DTYPES)}")
     try:
-        case = assemble(with_defaults(spec), initial, given)
+        case = assemble(spec, initial, given)
         golden = Golden(case, {}, {}, contents.dtypes, contents.provenance)
         for number, tensors in enumerate(expected):
             if tensors or case.steps[number].checked:
                 golden.expected[number] = _in_order(golden, number, tensors)
-        golden.plans  # noqa: B018 (validates a case that has no checked step, too)
+        limit = FREE_ELEMENTS + ELEMENTS_PER_BYTE * len(data)
+        at_most(limit, golden.survey.elements, f"elements to compute from {len(data):,} bytes")
     except InvalidCase as error:
         raise Unreadable(f"invalid spec: {error}") from None
     for (number, name), scale in zip(places, flat.tolist(), strict=True):
         golden.scales.setdefault(number, {})[name] = scale
     return golden
+
+
+def _spec(datasets: Datasets) -> Spec:
+    try:
+        return with_defaults(_json(datasets, "spec", Spec))
+    except InvalidCase as error:
+        raise Unreadable(f"invalid spec: {error}") from None
 
 
 def _json(datasets: Datasets, name: str, kind: type[T]) -> T:

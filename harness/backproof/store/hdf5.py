@@ -31,10 +31,10 @@ def pack(arrays: Mapping[str, Array]) -> memoryview:
 
 
 class Datasets:
-    """Gives each dataset as a read-only view of the file's bytes."""
+    """Gives each dataset once, as a read-only view of the file's bytes."""
 
     def __init__(self, file: h5py.h5f.FileID, data: memoryview) -> None:
-        self._file, self._data = file, data
+        self._file, self._data, self._unread = file, data, len(data)
 
     def __getitem__(self, name: str) -> Array:
         if "/" in name:  # HDF5 would follow any link on the way
@@ -50,8 +50,12 @@ class Datasets:
             raise Unreadable(f"it has no readable dataset {name!r}") from None
         if offset is None or shape is None or (dtype.kind != "S" and dtype.str not in _NUMBERS):
             raise Unreadable(f"{name} is not plain data stored in one piece inside the file")
-        if offset + math.prod(shape) * dtype.itemsize > len(self._data):
+        size = math.prod(shape) * dtype.itemsize
+        if offset + size > len(self._data):
             raise Unreadable(f"{name} is larger than the file")
+        self._unread -= size
+        if self._unread < 0:  # The same bytes under many names would be read and copied for each.
+            raise Unreadable("its datasets together are larger than the file")
         return np.ndarray(shape, dtype, self._data, offset)
 
 

@@ -9,6 +9,7 @@ from backproof.files import read_bytes, write_atomically
 from backproof.model.names import CASE_ID
 
 NAME = "MANIFEST.sha256"
+MAX_BYTES = 256 << 20
 _LINE = re.compile(rf"([0-9a-f]{{64}}) [ *]({CASE_ID.pattern})\.h5", re.ASCII)
 
 Manifest: TypeAlias = dict[str, set[str]]
@@ -18,7 +19,7 @@ Manifest: TypeAlias = dict[str, set[str]]
 def read_manifest(folder: Path) -> Manifest:
     path = folder / NAME
     manifest: Manifest = {}
-    text = read_bytes(path, 1 << 28).decode("utf-8-sig", "replace") if path.exists() else ""
+    text = read_bytes(path, MAX_BYTES).decode("utf-8-sig", "replace") if path.exists() else ""
     for number, line in enumerate(text.splitlines(), 1):
         if entry := _LINE.fullmatch(line.strip()):
             manifest.setdefault(entry[2], set()).add(entry[1])

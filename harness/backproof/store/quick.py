@@ -7,6 +7,7 @@ from backproof.files import read_bytes, write_atomically
 from backproof.store.suite import Suite
 
 NAME = "QUICK.txt"
+MAX_BYTES = 16 << 20
 AMPLE = 10.0
 """A case is relied on for a fault only if it catches it by this margin, or by half the best."""
 
@@ -16,7 +17,7 @@ def read_quick(suite: Suite, ids: Sequence[str]) -> list[str]:
     path, remedy = suite.folder / NAME, "`backproof audit --update-quick` computes it"
     if not path.exists():
         raise BackproofError(f"{suite.folder} has no quick subset; {remedy}")
-    listed = set(read_bytes(path, 1 << 24).decode("utf-8-sig", "replace").split())
+    listed = set(read_bytes(path, MAX_BYTES).decode("utf-8-sig", "replace").split())
     if unknown := listed - set(suite.ids):
         raise BackproofError(f"{path} lists {min(unknown)}, which is not there; {remedy}")
     if not (chosen := [id for id in ids if id in listed]):

@@ -83,22 +83,28 @@ class Suite:
         try:
             golden = decode(data)
         except Unreadable as error:
-            raise BackproofError(f"{path}: {error}") from None
+            raise BackproofError(f"{path}: {_shortened(str(error))}") from None
         except NewerFormat as error:
             raise NewerFormat(f"{path}: {error}") from None
         if golden.case.id != id:
             raise BackproofError(
                 f"{path} holds the case {golden.case.id}; it was renamed or copied"
             )
-        if id in self.manifest and _digest(data) not in self.manifest[id]:
+        if id in self.manifest and not self._lists(id, _digest(data)):
             raise BackproofError(
                 f"{path}: its SHA-256 is not the one in {NAME}. Restore both, or record it again."
             )
         return golden
 
+    def _lists(self, id: str, digest: str) -> bool:
+        """Another process may have recorded the case since the manifest was read."""
+        return digest in self.manifest[id] or digest in read_manifest(self.folder).get(id, ())
+
     def save(self, id: str, data: bytes) -> None:
         """Add or replace a golden. The set is usable at every moment in between."""
         path, digest = self.path(id), _digest(data)
+        if len(data) > MAX_FILE:
+            raise BackproofError(f"{path} needs {len(data):,} bytes, and the limit is {MAX_FILE:,}")
         with locked(self.folder):
             manifest = read_manifest(self.folder)
             if id in manifest:
@@ -121,6 +127,11 @@ class Suite:
                 write_manifest(self.folder, self.manifest)
             for leftover in (*self.folder.glob(TEMPORARY), *self.folder.glob(f"*/{TEMPORARY}")):
                 leftover.unlink()
+
+
+def _shortened(cause: str) -> str:
+    """A cause may quote a name from the file, which can be megabytes long."""
+    return cause if len(cause) <= 600 else f"{cause[:300]} ... {cause[-300:]}"
 
 
 def _digest(data: bytes) -> str:
