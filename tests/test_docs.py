@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from backproof.faults import FAULTS
 from backproof_gen import reference
 
 ROOT = Path(__file__).parents[1]
@@ -64,6 +65,20 @@ def test_the_tutorial_ends_in_a_gate_that_catches_a_bug(tmp_path):
     kernel.write_text(kernel.read_text().replace("w_hh, dc * f", "w_hh, dc"))
     done = shell("pytest -q -k basic", tmp_path)
     assert (done.returncode, "lstm/dx/x" in done.stdout) == (1, True)
+
+
+@pytest.mark.slow
+def test_the_failure_in_the_readme_is_real(tmp_path):
+    (text,) = [text for language, text in blocks(ROOT / "README.md") if language == "console"]
+    command, *shown = text.splitlines()
+    printed = shell(command.removeprefix("$ "), tmp_path).stdout.splitlines()
+    assert [line for line in shown if line not in printed] == []
+
+
+def test_the_readme_counts_the_cases_and_faults(suite):
+    text = (ROOT / "README.md").read_text()
+    assert f"**Cases:** {len(suite.ids)}," in text
+    assert f"all {len(FAULTS)} catalogued bugs" in text
 
 
 def test_the_reference_is_what_the_declarations_give():

@@ -7,7 +7,6 @@ and blank inputs, many are exactly 0.
 from collections.abc import Callable
 
 import numpy as np
-from msgspec.structs import replace
 
 from backproof.arrays import Array, Tensors
 from backproof.backends.numpy import NumpyBackend
@@ -22,7 +21,7 @@ SHIFT = 1e-4
 
 def crosses(line: Line, h: float) -> bool:
     """Whether the argument of some kink has different signs at `-h` and `h`."""
-    before, after = (_sides(_moved(line, side * h)) for side in (-1, 1))
+    before, after = (_sides(line.at(side * h)) for side in (-1, 1))
     return not all(map(np.array_equal, before, after))
 
 
@@ -33,19 +32,11 @@ def clear_step(line: Line, h: float) -> float | None:
 
 def beside(line: Line, gradients: Callable[[Case], Tensors]) -> Line:
     """The same line, from a point on it where the arguments that sat on a kink are clear of it."""
-    nearby = _moved(line, SHIFT)
+    nearby = line.at(SHIFT)
     # The direction must stay that of the old point: a bias that was 0 would now hardly move.
     shifted = Line(line.case, gradients(nearby))
     shifted.case, shifted.step = nearby, nearby.steps[0]
     return shifted
-
-
-def _moved(line: Line, h: float) -> Case:
-    def moved(tensors: Tensors) -> Tensors:
-        return tensors | {k: tensors[k] + h * v for k, v in line.direction.items() if k in tensors}
-
-    step = replace(line.step, tensors=moved(line.step.tensors))
-    return replace(line.case, initial=moved(line.case.initial), steps=(step,))
 
 
 def _sides(case: Case) -> list[Array]:

@@ -71,10 +71,12 @@ class Line:
 
         `backward` leaves the upstream gradients in the case, for a backend that may count on them.
         """
-        up, down = (self._objective(forward, side * h, backward) for side in (1, -1))
+        up, down = (self._objective(forward(self.at(x, backward=backward))) for x in (h, -h))
         return Sum((up.value - down.value) / (2 * h), (up.magnitude + down.magnitude) / (2 * h))
 
-    def _objective(self, forward: Callable[[Case], Tensors], h: float, backward: bool) -> Sum:
+    def at(self, h: float, *, backward: bool = True) -> Case:
+        """The case, moved by `h` along the direction."""
+
         def moved(tensors: Tensors) -> Tensors:
             return {
                 name: value + h * self.direction[name] if name in self.direction else value
@@ -83,10 +85,14 @@ class Line:
             }
 
         step = replace(self.step, tensors=moved(self.step.tensors))
-        outputs = forward(replace(self.case, initial=moved(self.case.initial), steps=(step,)))
+        return replace(self.case, initial=moved(self.case.initial), steps=(step,))
+
+    def _objective(self, outputs: Tensors) -> Sum:
         pairs = [
             (outputs[with_role(name, "output")], upstream)
             for name, upstream in self.step.tensors.items()
             if role_of(name) == "upstream"
         ]
-        return _dot(pairs + ([(outputs["loss"], np.ones(()))] if "label" in step.tensors else []))
+        return _dot(
+            pairs + ([(outputs["loss"], np.ones(()))] if "label" in self.step.tensors else [])
+        )

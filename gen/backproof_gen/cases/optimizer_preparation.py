@@ -10,7 +10,7 @@ from dataclasses import replace
 from backproof import Case
 from backproof_gen import Draw
 from backproof_gen.cases import optimizers
-from backproof_gen.cases.optimizers import GUARD, L2, RATES, TINY, row
+from backproof_gen.cases.optimizers import GLOBAL, GUARD, L2, RATES, TINY, row
 
 RULES = (
     optimizers.ADAM,
@@ -46,6 +46,13 @@ def cases() -> Iterator[Case]:
             scales=(1, 4, 0.75),
             rates=RATES[:3],
         )
+    yield row(
+        "lion-clip-global-norm",
+        "The average sees the gradient clipped by the global norm, without a guard.",
+        optimizers.LION | GLOBAL | {"clip_norm": 1.5},
+        weights=TINY,
+        scales=(1, 16, 0.25, 1),
+    )
     yield row("lamb-l2", "The L2 term enters both moments.", optimizers.LAMB | L2, weights=TINY)
     yield row(
         "lion-l2",

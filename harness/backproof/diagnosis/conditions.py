@@ -23,7 +23,7 @@ class Condition(NamedTuple):
     def describe(self) -> str:
         share = f"{self.failed} of {self.failed + self.passed}" if self.passed else "all"
         if not self.traits:
-            return "" if self.passed or self.failed < 2 else "in every case that was compared"
+            return "" if self.passed or self.failed < 2 else "with all the options that were tried"
         # With few failures, some trait or other always separates them by chance.
         if self.failed < 2 or self.passed > self.failed:
             return ""

@@ -7,11 +7,6 @@ from backproof.arrays import Shape
 from backproof.errors import InvalidCase
 from backproof.model.case import Case
 from backproof.model.spec import Spec
-from backproof.ops.attention import Attention, Biaffine
-from backproof.ops.convolution import Conv, ConvTranspose, RowConv
-from backproof.ops.declaration import Op, Shapes
-from backproof.ops.recurrent import Recurrent
-from backproof.ops.vocabulary import HSigmoid
 
 MAX_STEPS = 100_000
 MAX_NODES = 1_000
@@ -69,27 +64,3 @@ def count_elements(shapes: Iterable[tuple[str, Shape]]) -> int:
             at_most(MAX_TENSOR, size, f"elements in {name}")
     at_most(MAX_STEP, total, "elements in one step")
     return total
-
-
-def workspace(op: Op, shapes: Shapes) -> Shape:
-    """What a plain kernel holds meanwhile, where that can dwarf its inputs and outputs."""
-    x = shapes.inputs.get("x", ())
-    match op:
-        case Conv() | ConvTranspose():
-            channels, sizes = (x[1], x[2:]) if op.channels_first else (x[-1], x[1:-1])
-            if isinstance(op, Conv):
-                pads = zip(sizes, op.pads(sizes), strict=True)
-                return x[0], channels, *(n + sum(pad) for n, pad in pads)
-            parts = zip(sizes, op.strides, op.extents, strict=True)
-            return x[0], op.filters, *((n - 1) * stride + extent for n, stride, extent in parts)
-        case Recurrent():
-            return *x[:2], shapes.outputs["h_n"][0], op.units
-        case Attention():
-            return op.heads, *shapes.inputs["query"][:2], shapes.inputs["key"][1]
-        case Biaffine():
-            return op.units, *x[:2], shapes.inputs["other"][2]
-        case RowConv():
-            return op.context, *x
-        case HSigmoid(tree="custom"):
-            return *shapes.inputs["path"], x[1]
-    return ()

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from backproof.arrays import Array, Shape, is_integer
 from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
-from backproof.model.limits import check_parts, check_spec, count_elements, workspace
+from backproof.model.limits import check_parts, check_spec, count_elements
 from backproof.model.names import CASE_ID, WORD, qualify, role_of, select, state_name, with_role
 from backproof.model.placement import check_placements, placement_tensors
 from backproof.model.spec import Node
@@ -172,7 +172,7 @@ def _plan_passes(
         indices |= {f"{node.name}/input/{p}" for p in free if op.inputs[p].kind == "index"}
         if step.mode == "train":
             allowed |= qualify(shapes.outputs, node.name, "upstream")
-        held.append((f"the workspace of node {node.name}", workspace(op, shapes)))
+        held.append((f"the workspace of node {node.name}", op.workspace(shapes)))
         for name, shape in qualify(shapes.outputs, node.name, "output").items():
             known[name] = shape
             forward[name] = Declared(shape, required=node.name not in inner)

@@ -39,6 +39,9 @@ class Attention(Op, frozen=True, kw_only=True):
         inputs = {"query": query, "key": (batch, keys, features), "value": (batch, keys, values)}
         return Shapes(inputs | {"lengths": (batch,)}, {"y": (batch, queries, values)})
 
+    def workspace(self, shapes: Shapes) -> Shape:
+        return self.heads, *shapes.inputs["query"][:2], shapes.inputs["key"][1]
+
     def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
         check_range("lengths", indices["lengths"], 1, shapes.inputs["key"][1])
 
@@ -64,3 +67,6 @@ class Biaffine(Op, frozen=True, kw_only=True):
             {"y": (x[0], self.units, x[1], other[1])},
             {"kernel": (self.units, x[2] + self.x_bias, other[2] + self.other_bias)},
         )
+
+    def workspace(self, shapes: Shapes) -> Shape:
+        return self.units, *shapes.inputs["x"][:2], shapes.inputs["other"][2]

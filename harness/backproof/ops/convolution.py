@@ -55,6 +55,9 @@ class Window(Op, frozen=True, kw_only=True):
     def extents(self) -> list[int]:
         return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
 
+    def channels_and_sizes(self, x: Shape) -> tuple[int, Shape]:
+        return (x[1], x[2:]) if self.channels_first else (x[-1], x[1:-1])
+
     def output_sizes(self, sizes: Shape) -> Shape:
         raise NotImplementedError
 
@@ -63,7 +66,7 @@ class Window(Op, frozen=True, kw_only=True):
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = axes(given, "x", len(self.kernel_size) + 2)
-        channels, sizes = (x[1], x[2:]) if self.channels_first else (x[-1], x[1:-1])
+        channels, sizes = self.channels_and_sizes(x)
         if channels % self.groups:
             raise ValueError(f"groups must divide the input's {channels} channels")
         out = self.output_sizes(sizes)
@@ -102,6 +105,11 @@ class Conv(Window, frozen=True, kw_only=True):
         if self.padding == "same":
             return tuple(map(same_pads, sizes, self.extents, self.strides))
         return ((0, 0),) * len(sizes) if self.padding == "valid" else self.padding
+
+    def workspace(self, shapes: Shapes) -> Shape:
+        channels, sizes = self.channels_and_sizes(x := shapes.inputs["x"])
+        pads = zip(sizes, self.pads(sizes), strict=True)
+        return x[0], channels, *(n + sum(pad) for n, pad in pads)
 
     def kernel_channels(self, channels: int) -> Shape:
         return channels // self.groups, self.filters
@@ -152,6 +160,11 @@ class ConvTranspose(Window, frozen=True, kw_only=True):
             return tuple(map(same_pads, sizes, self.extents, self.strides))
         return ((0, 0),) * len(sizes) if self.padding == "valid" else self.padding
 
+    def workspace(self, shapes: Shapes) -> Shape:
+        _, sizes = self.channels_and_sizes(x := shapes.inputs["x"])
+        parts = zip(sizes, self.strides, self.extents, strict=True)
+        return x[0], self.filters, *((n - 1) * stride + extent for n, stride, extent in parts)
+
     def kernel_channels(self, channels: int) -> Shape:
         return self.filters // self.groups, channels
 
@@ -185,3 +198,6 @@ class RowConv(Op, frozen=True, kw_only=True):
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = axes(given, "x", 3)
         return Shapes({"x": x}, {"y": x}, {"kernel": (self.context, x[2])})
+
+    def workspace(self, shapes: Shapes) -> Shape:
+        return self.context, *shapes.inputs["x"]

@@ -65,6 +65,10 @@ class Op(Options, frozen=True):
         """Derive all shapes from those of the given inputs, or raise `ValueError`."""
         raise NotImplementedError
 
+    def workspace(self, shapes: Shapes) -> Shape:
+        """What a plain kernel holds meanwhile, if that can dwarf the inputs and outputs."""
+        return ()
+
     def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
         """Raise `ValueError` if an `index` input is out of range."""
 

@@ -123,6 +123,9 @@ class Recurrent(Op, frozen=True, kw_only=True):
         y = (*x[:2], width) if self.return_sequences else (batch, width)
         return Shapes(inputs, {"y": y, **dict.fromkeys(self.carries.values(), state)}, weights)
 
+    def workspace(self, shapes: Shapes) -> Shape:
+        return *shapes.inputs["x"][:2], shapes.outputs["h_n"][0], self.units
+
     def axes(self, name: str) -> Axes:
         if name == "y" and not self.return_sequences:
             return Axes(batch=0)

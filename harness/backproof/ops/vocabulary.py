@@ -91,3 +91,6 @@ class HSigmoid(Op, frozen=True, kw_only=True):
         else:
             check_range("path", indices["path"], -1, self.classes - 2)
             check_range("codes", indices["codes"], 0, 1)
+
+    def workspace(self, shapes: Shapes) -> Shape:
+        return *shapes.inputs.get("path", ()), shapes.inputs["x"][1]

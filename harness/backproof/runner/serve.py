@@ -4,21 +4,12 @@ import atexit
 import ctypes
 import os
 import pkgutil
-import signal
 import socket
-import sys
 from contextlib import suppress
 
 from backproof.errors import BackproofError
+from backproof.processes import die_with_parent
 from backproof.runner.channel import receive, send
-
-_PR_SET_PDEATHSIG = 1
-
-
-def die_with_parent() -> None:
-    """Have Linux kill this process when its parent dies, even while it hangs in native code."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def serve(descriptor: int) -> None:

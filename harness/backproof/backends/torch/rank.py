@@ -1,9 +1,7 @@
 """The program of the gloo processes. Rank 0 imports PyTorch once, and forks the others."""
 
-import ctypes
 import math
 import os
-import signal
 import traceback
 from contextlib import suppress
 from datetime import timedelta
@@ -19,8 +17,7 @@ from backproof.backends.torch.backend import TorchBackend
 from backproof.backends.torch.ranks import SECONDS, Failure
 from backproof.backends.torch.sharding import run_rank
 from backproof.errors import Unsupported
-
-_PR_SET_PDEATHSIG = 1
+from backproof.processes import die_with_parent
 
 
 def main(parent: int, store: int, *descriptors: int) -> None:
@@ -48,9 +45,8 @@ def main(parent: int, store: int, *descriptors: int) -> None:
 
 
 def _die_with(parent: int) -> None:
-    """Have Linux kill this process with its parent, even while it waits in a collective."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
+    die_with_parent()
+    if os.getppid() != parent:  # it died before that took effect
         os._exit(0)
 
 
