@@ -1,19 +1,24 @@
 """Derive from the declarations which tensors each step computes, refusing an invalid case."""
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from backproof.arrays import Array, Shape, is_integer
+from backproof.arrays import Shape, is_integer
 from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
 from backproof.model.limits import check_parts, check_spec, count_elements
-from backproof.model.names import CASE_ID, WORD, qualify, role_of, select, state_name, with_role
+from backproof.model.names import qualify, role_of, select, state_name, with_role
 from backproof.model.placement import check_placements, placement_tensors
 from backproof.model.spec import Node
-from backproof.ops import LOSSES, OPS, OPTIMIZERS
+from backproof.model.validity import (
+    check_given,
+    check_graph,
+    check_inputs,
+    check_references,
+    check_step,
+)
+from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import Op, Shapes, declared
-from backproof.suggestions import did_you_mean
 
 
 class Declared(NamedTuple):
@@ -40,14 +45,14 @@ def survey(case: Case) -> Survey:
     try:
         check_spec(case)
         check_parts(case)
-        ops = _check_graph(case)
+        ops = check_graph(case)
         update = _plan_update(case)
         plans: list[StepPlan] = []
         known: dict[object, tuple[StepPlan, int]] = {}
         elements = 0
         for number, step in enumerate(case.steps):
             try:
-                _check_step(case, step, number)
+                check_step(case, step, number)
                 # Long optimizer runs repeat one signature, but indices need a look every time.
                 key = [(k, v.shape, is_integer(v) and v.tobytes()) for k, v in step.tensors.items()]
                 signature = (step.mode, step.updates, *key)
@@ -60,7 +65,7 @@ def survey(case: Case) -> Survey:
                     _check_carry(case, step, ops, plans[-2], plans[-1])
             except (InvalidCase, ValueError) as error:
                 raise InvalidCase(f"step {number}: {error}") from None
-        _check_references(case, plans)
+        check_references(case, plans)
     except InvalidCase as error:
         raise InvalidCase(f"invalid case {case.id!r}: {error}") from None
     return Survey(plans, elements)
@@ -82,27 +87,6 @@ def _input_shapes(node: Node, known: Mapping[str, Shape]) -> dict[str, Shape]:
     return select(known, node.name, "input") | wired
 
 
-def _check_graph(case: Case) -> dict[str, Op]:
-    if not CASE_ID.fullmatch(case.id):
-        raise InvalidCase("an id is <family>/<name>, made of letters, digits and _ . + -")
-    if not any(step.checked for step in case.steps):
-        raise InvalidCase("it has no checked step")
-    if not case.nodes and not (case.optimizer and case.weights):
-        raise InvalidCase("it needs nodes, or an optimizer and weights")
-    if case.loss is not None and (case.loss not in LOSSES or not case.nodes):
-        raise InvalidCase(f"the loss {case.loss!r} needs nodes and must be in {list(LOSSES)}")
-    ops = {}
-    for node in case.nodes:
-        if node.name in ops or not WORD.fullmatch(node.name):
-            raise InvalidCase(f"the node name {node.name!r} is used twice or is not a plain word")
-        ops[node.name] = declared(OPS, node.op, node.options)
-    for name in case.weights:
-        parts = name.split("/")
-        if len(parts) != 3 or not all(map(WORD.fullmatch, parts)):
-            raise InvalidCase(f"the weight name {name!r} is not <node>/weight/<name>")
-    return ops
-
-
 def _plan_update(case: Case) -> StepPlan:
     """Plan the tensors of an update, and check the initial state against them."""
     rule = case.optimizer and declared(OPTIMIZERS, case.optimizer.kind, case.optimizer.options)
@@ -115,18 +99,8 @@ def _plan_update(case: Case) -> StepPlan:
             update[master] = Declared(weight.shape)
         update[name] = Declared(weight.shape)
     for name, value in case.initial.items():
-        _check_given(name, value, {k: v.shape for k, v in update.items()}, integer=False)
+        check_given(name, value, {k: v.shape for k, v in update.items()}, integer=False)
     return update
-
-
-def _check_step(case: Case, step: Step, number: int) -> None:
-    updates = case.optimizer is not None and (step.differentiates or not case.nodes)
-    if updates != step.updates:
-        raise InvalidCase("a step has a learning rate if, and only if, it updates the weights")
-    if step.learning_rate is not None and not 0 <= step.learning_rate < math.inf:
-        raise InvalidCase(f"the learning rate {step.learning_rate} is negative or not finite")
-    if step.carry and not number:
-        raise InvalidCase("the first step has no state to carry over")
 
 
 def _plan_step(
@@ -141,7 +115,7 @@ def _plan_step(
         computed = {}
         _allow_gradients(case, step, allowed, indices)
     for name, value in step.tensors.items():
-        _check_given(name, value, allowed, integer=name in indices)
+        check_given(name, value, allowed, integer=name in indices)
     check_placements(case, step)
     placed = {k: Declared(v.shape) for k, v in placement_tensors(case, step).items()}
     planned = placed | computed | (update if step.updates else {})
@@ -166,7 +140,7 @@ def _plan_passes(
         op = ops[node.name]
         shapes = node_shapes(node, op, known)
         given = _input_shapes(node, known)
-        _check_inputs(node, op, shapes, given, step)
+        check_inputs(node, op, shapes, given, step)
         free = {port: shape for port, shape in shapes.inputs.items() if port not in node.sources}
         allowed |= qualify(free, node.name, "input")
         indices |= {f"{node.name}/input/{p}" for p in free if op.inputs[p].kind == "index"}
@@ -193,30 +167,12 @@ def _plan_passes(
         backward = dx | grads | backward
 
     for name, value in case.weights.items():
-        _check_given(name, value, weights, integer=False)
+        check_given(name, value, weights, integer=False)
     if case.loss:
         allowed["label"] = known[f"{case.nodes[-1].name}/output/y"]
         if "label" in step.tensors:
             forward["loss"] = Declared(())
     return forward | backward if step.differentiates else forward
-
-
-def _check_inputs(
-    node: Node, op: Op, shapes: Shapes, given: Mapping[str, Shape], step: Step
-) -> None:
-    for port in shapes.inputs.keys() - given.keys():
-        if not op.inputs[port].optional:
-            raise InvalidCase(f"{node.name}/input/{port} is missing")
-    for port, source in node.sources.items():
-        if shapes.inputs.get(port) != given[port] or op.inputs[port].kind != "real":
-            raise InvalidCase(f"node {node.name} cannot take {source} as {port}")
-    indices = {}
-    for port, value in step.inputs(node.name).items():
-        if port in shapes.inputs and op.inputs[port].kind == "index":
-            _check_given(port, value, shapes.inputs, integer=True)
-            indices[port] = value
-    if indices:
-        op.check_indices(indices, shapes)
 
 
 def _allow_gradients(case: Case, step: Step, allowed: dict[str, Shape], indices: set[str]) -> None:
@@ -233,17 +189,6 @@ def _allow_gradients(case: Case, step: Step, allowed: dict[str, Shape], indices:
                 raise InvalidCase(f"{rows} must lie between 0 and {len(weight) - 1}")
 
 
-def _check_given(name: str, value: Array, allowed: Mapping[str, Shape], *, integer: bool) -> None:
-    if name not in allowed:
-        raise InvalidCase(f"nothing takes the tensor {name}.{did_you_mean(name, allowed)}")
-    if value.shape != allowed[name]:
-        raise InvalidCase(f"{name} has shape {list(value.shape)}, not {list(allowed[name])}")
-    if not value.size:
-        raise InvalidCase(f"{name} is empty")
-    if is_integer(value) != integer:
-        raise InvalidCase(f"{name} must hold {'integers' if integer else 'floating-point values'}")
-
-
 def _check_carry(
     case: Case, step: Step, ops: Mapping[str, Op], previous: StepPlan, current: StepPlan
 ) -> None:
@@ -256,16 +201,3 @@ def _check_carry(
             raise InvalidCase(f"{port} of node {node.name} is both given and carried over")
         if previous[name].shape != current[name].shape:
             raise InvalidCase(f"{name} changes shape, so it cannot be carried over")
-
-
-def _check_references(case: Case, plans: list[StepPlan]) -> None:
-    given = case.initial | {k: v for step in case.steps for k, v in step.tensors.items()}
-    for field, names, known in (
-        ("float32", case.float32, () if case.nodes else case.weights),
-        ("exact", case.exact, {name for step in plans for name in step} if case.exact else ()),
-        ("strides", case.strides, {name for name, value in given.items() if value.ndim}),
-        ("placements", case.placements, {k for k in given if role_of(k) in ("input", "weight")}),
-    ):
-        for name in names:
-            if name not in known:
-                raise InvalidCase(f"{field} names {name}, to which it cannot apply")

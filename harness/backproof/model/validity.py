@@ -1,0 +1,91 @@
+"""The rules that a case's graph, steps and given tensors must keep."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from backproof.arrays import Array, Shape, is_integer
+from backproof.errors import InvalidCase
+from backproof.model.case import Case, Step
+from backproof.model.names import CASE_ID, WORD, role_of
+from backproof.model.spec import Node
+from backproof.ops import LOSSES, OPS
+from backproof.ops.declaration import Op, Shapes, declared
+from backproof.suggestions import did_you_mean
+
+
+def check_id(id: str) -> None:
+    if not CASE_ID.fullmatch(id):
+        raise InvalidCase("an id is <family>/<name>, made of letters, digits and _ . + -")
+
+
+def check_graph(case: Case) -> dict[str, Op]:
+    """Return the op of each node."""
+    check_id(case.id)
+    if not any(step.checked for step in case.steps):
+        raise InvalidCase("it has no checked step")
+    if not case.nodes and not (case.optimizer and case.weights):
+        raise InvalidCase("it needs nodes, or an optimizer and weights")
+    if case.loss is not None and (case.loss not in LOSSES or not case.nodes):
+        raise InvalidCase(f"the loss {case.loss!r} needs nodes and must be in {list(LOSSES)}")
+    ops = {}
+    for node in case.nodes:
+        if node.name in ops or not WORD.fullmatch(node.name):
+            raise InvalidCase(f"the node name {node.name!r} is used twice or is not a plain word")
+        ops[node.name] = declared(OPS, node.op, node.options)
+    for name in case.weights:
+        parts = name.split("/")
+        if len(parts) != 3 or not all(map(WORD.fullmatch, parts)):
+            raise InvalidCase(f"the weight name {name!r} is not <node>/weight/<name>")
+    return ops
+
+
+def check_step(case: Case, step: Step, number: int) -> None:
+    updates = case.optimizer is not None and (step.differentiates or not case.nodes)
+    if updates != step.updates:
+        raise InvalidCase("a step has a learning rate if, and only if, it updates the weights")
+    if step.learning_rate is not None and not 0 <= step.learning_rate < math.inf:
+        raise InvalidCase(f"the learning rate {step.learning_rate} is negative or not finite")
+    if step.carry and not number:
+        raise InvalidCase("the first step has no state to carry over")
+
+
+def check_inputs(
+    node: Node, op: Op, shapes: Shapes, given: Mapping[str, Shape], step: Step
+) -> None:
+    for port in shapes.inputs.keys() - given.keys():
+        if not op.inputs[port].optional:
+            raise InvalidCase(f"{node.name}/input/{port} is missing")
+    for port, source in node.sources.items():
+        if shapes.inputs.get(port) != given[port] or op.inputs[port].kind != "real":
+            raise InvalidCase(f"node {node.name} cannot take {source} as {port}")
+    indices = {}
+    for port, value in step.inputs(node.name).items():
+        if port in shapes.inputs and op.inputs[port].kind == "index":
+            check_given(port, value, shapes.inputs, integer=True)
+            indices[port] = value
+    if indices:
+        op.check_indices(indices, shapes)
+
+
+def check_given(name: str, value: Array, allowed: Mapping[str, Shape], *, integer: bool) -> None:
+    if name not in allowed:
+        raise InvalidCase(f"nothing takes the tensor {name}.{did_you_mean(name, allowed)}")
+    if value.shape != allowed[name]:
+        raise InvalidCase(f"{name} has shape {list(value.shape)}, not {list(allowed[name])}")
+    if not value.size:
+        raise InvalidCase(f"{name} is empty")
+    if is_integer(value) != integer:
+        raise InvalidCase(f"{name} must hold {'integers' if integer else 'floating-point values'}")
+
+
+def check_references(case: Case, plans: Iterable[Iterable[str]]) -> None:
+    given = case.initial | {k: v for step in case.steps for k, v in step.tensors.items()}
+    for field, names, known in (
+        ("float32", case.float32, () if case.nodes else case.weights),
+        ("exact", case.exact, {name for step in plans for name in step} if case.exact else ()),
+        ("strides", case.strides, {name for name, value in given.items() if value.ndim}),
+        ("placements", case.placements, {k for k in given if role_of(k) in ("input", "weight")}),
+    ):
+        for name in names:
+            if name not in known:
+                raise InvalidCase(f"{field} names {name}, to which it cannot apply")
