@@ -1,33 +1,22 @@
 """The functions that a case script is written with."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Shape, Tensors, is_integer
+from backproof.arrays import Shape
 from backproof.errors import InvalidCase
 from backproof.model.case import Case, assemble
 from backproof.model.defaults import with_defaults
-from backproof.model.names import qualify, role_of, weight_of, with_role
-from backproof.model.plan import node_shapes, plan
+from backproof.model.names import with_role
+from backproof.model.plan import plan
 from backproof.model.spec import Node, Optimizer, Spec, StepSpec
 from backproof.ops import OPS
-from backproof.ops.declaration import declared
-from backproof_gen.drawing import Draw, draw, seed_of
-
-Data: TypeAlias = Draw | Shape | Array | list[Any]
-"""A `Draw`; a tuple, which is short for `Draw(shape)`; or the values, as an array or a list."""
-
-_LABELS = {
-    "sigmoid_cross_entropy": Draw(kind="positive"),
-    "softmax_cross_entropy": Draw(kind="one_hot"),
-}
+from backproof_gen.filling import Data, Source, draw_gradients, draw_graph_step, draw_initial
 
 
 @dataclass(frozen=True)
@@ -112,17 +101,17 @@ def case(
         )
         spec = with_defaults(replace(spec, nodes=_wire(nodes), optimizer=optimizer, steps=timeline))
         weights: dict[str, Shape] = {}
-        state = {} if nodes else _draw_initial(id, initial or {}, weights)
+        state = {} if nodes else draw_initial(id, initial or {}, weights)
         tensors = []
         for draft, origin in zip(steps, _origins(steps), strict=True):
-            source = _Source(draft.tensors, id, origin)
+            source = Source(draft.tensors, id, origin)
             if nodes:
-                _draw_graph_step(spec, source, weights)
+                draw_graph_step(spec, source, weights)
             else:
-                _draw_gradients(source, weights)
+                draw_gradients(source, weights)
             tensors.append(source.finish())
         if nodes:
-            state = _draw_initial(id, initial or {}, weights)
+            state = draw_initial(id, initial or {}, weights)
     except (InvalidCase, ValueError, msgspec.ValidationError) as error:
         raise InvalidCase(f"invalid case {id!r}: {error}") from None
     if masters:
@@ -162,93 +151,3 @@ def _origins(steps: Sequence[StepDraft]) -> list[int]:
                 raise InvalidCase(f"step {number}: same_as={draft.same_as} is no earlier step")
             origins[number] = origins[draft.same_as]
     return origins
-
-
-class _Source:
-    """Turns the wishes of one step, or of the initial state, into arrays."""
-
-    def __init__(self, wishes: Mapping[str, Data], *seed: object) -> None:
-        self.wishes = {k: Draw(v) if isinstance(v, tuple) else v for k, v in wishes.items()}
-        self.seed = seed
-        self.arrays: Tensors = {}
-        for name, wish in self.wishes.items():
-            if not isinstance(wish, Draw) or wish.shape is not None:
-                self.fill(name, ())
-
-    def fill(self, name: str, shape: Shape, default: Draw | None = None) -> None:
-        """Make the tensor if it is wished for or has a default."""
-        wish = self.wishes.get(name, default)
-        if name in self.arrays or wish is None:
-            return
-        with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(wish, Draw):
-                shape = shape if wish.shape is None else wish.shape
-                values = draw(wish, shape, seed_of(*self.seed, name))
-            else:
-                values = np.asarray(wish)
-            if not values.size or values.dtype.kind in "cOSU":
-                raise InvalidCase(f"{name} must hold one or more real numbers")
-            self.arrays[name] = values.astype(np.int64 if is_integer(values) else np.float32)
-        if not np.isfinite(self.arrays[name]).all():
-            raise InvalidCase(f"{name} holds a value that is not finite in float32")
-
-    def make_real(self, name: str) -> None:
-        """Let `[1, 2]` stand for floating-point values."""
-        if name in self.arrays:
-            self.arrays[name] = self.arrays[name].astype(np.float32, copy=False)
-
-    def finish(self) -> Tensors:
-        for name in self.wishes.keys() - self.arrays.keys():
-            raise InvalidCase(f"nothing takes the tensor {name}, or it needs a shape")
-        for name in self.arrays:
-            if role_of(name) not in ("input", "rows"):
-                self.make_real(name)
-        return self.arrays
-
-
-def _draw_graph_step(spec: Spec, source: _Source, weights: dict[str, Shape]) -> None:
-    known = {name: value.shape for name, value in source.arrays.items()}
-    for one in spec.nodes:
-        op = declared(OPS, one.op, one.options)
-        shapes = node_shapes(one, op, known)
-        for port, shape in shapes.inputs.items():
-            name, kind = f"{one.name}/input/{port}", op.inputs[port].kind
-            needs_mask = kind == "mask" and not op.inputs[port].optional
-            source.fill(name, shape, Draw(kind="mask") if needs_mask else None)
-            if kind != "index":
-                source.make_real(name)
-        for name, shape in qualify(shapes.outputs, one.name, "upstream").items():
-            source.fill(name, shape)
-        known |= qualify(shapes.outputs, one.name, "output")
-        weights |= qualify(shapes.weights, one.name, "weight")
-    if spec.loss:
-        source.fill("label", shapes.outputs["y"], _LABELS.get(spec.loss, Draw()))
-
-
-def _draw_gradients(source: _Source, weights: Mapping[str, Shape]) -> None:
-    for name, shape in weights.items():
-        rows = source.arrays.get(with_role(name, "rows"))
-        listed = shape if rows is None else (rows.size, *shape[1:])
-        source.fill(with_role(name, "grad"), listed, Draw())
-
-
-def _draw_initial(id: str, wishes: Mapping[str, Data], weights: dict[str, Shape]) -> Tensors:
-    """Draw the initial state. Weights that no node declares are added to `weights`."""
-    named = {name: wish for name, wish in wishes.items() if "*" not in name}
-    for pattern in (name for name in wishes if "*" in name):
-        matches = [name for name in weights if fnmatchcase(name, pattern)]
-        if not matches:
-            raise InvalidCase(f"{pattern} matches no weight")
-        named = dict.fromkeys(matches, wishes[pattern]) | named
-    source = _Source(named, id, "initial")
-    if not weights:
-        weights |= {k: v.shape for k, v in source.arrays.items() if role_of(k) == "weight"}
-    for name, shape in weights.items():
-        # Unit gain keeps activations in the range where their derivatives matter.
-        fan_in = math.prod(shape[:-1])
-        source.fill(name, shape, Draw(high=min(1, math.sqrt(3 / fan_in)) if shape[1:] else 0.5))
-    for name in named:
-        if name.count("/") == 2 and weight_of(name) in weights:
-            source.fill(name, weights[weight_of(name)])
-    arrays = source.finish()
-    return {name: arrays[name] for name in weights} | arrays

@@ -6,8 +6,8 @@ from typing import Any
 from backproof import Case
 from backproof.ops.activations import EQUATIONS
 from backproof_gen import Draw, case, node, step
-from backproof_gen.authoring import Data
 from backproof_gen.cases.single import single
+from backproof_gen.filling import Data
 
 EQUAL = "All sizes are equal, so that swapped axes raise no error."
 

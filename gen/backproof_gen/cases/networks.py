@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from backproof import Case
 from backproof_gen import Draw, case, node, step
-from backproof_gen.authoring import Data, StepDraft
+from backproof_gen.authoring import StepDraft
 from backproof_gen.cases.models import MSE, OPTIMIZERS, RATES, SOFTMAX
+from backproof_gen.filling import Data
 
 
 def cases() -> Iterator[Case]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from backproof import Case
 from backproof_gen import Draw, case, node, step
-from backproof_gen.authoring import Data
+from backproof_gen.filling import Data
 
 
 def single(

@@ -6,7 +6,6 @@ from typing import Any
 from backproof import Case
 from backproof.model.spec import Optimizer
 from backproof_gen import Draw, case, node, optimizer, step
-from backproof_gen.authoring import Data
 from backproof_gen.cases.optimizers import (
     ADAGRAD,
     ADAM,
@@ -17,6 +16,7 @@ from backproof_gen.cases.optimizers import (
     SGD,
 )
 from backproof_gen.cases.single import single
+from backproof_gen.filling import Data
 
 LAZY = {"lazy": True}
 
