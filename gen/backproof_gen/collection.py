@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
-from backproof.errors import BackproofError
+from backproof.errors import BackproofError, InvalidCase
 from backproof.model.case import Case
+from backproof.model.validity import check_id
 from backproof.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
 
@@ -35,9 +36,13 @@ def _cases_of(module: ModuleType, name: str) -> list[Case]:
 
 
 def by_id(cases: Iterable[Case]) -> dict[str, Case]:
-    # Ids that differ only in case would be one file on macOS and Windows.
     found: dict[str, Case] = {}
     for case in cases:
+        try:
+            check_id(case.id)
+        except InvalidCase as error:
+            raise InvalidCase(f"invalid case {case.id!r}: {error}") from None
+        # Ids that differ only in case would be one file on macOS and Windows.
         if found.setdefault(case.id.lower(), case) is not case:
             raise BackproofError(f"two cases have the id {case.id}")
     return {case.id: case for case in found.values()}

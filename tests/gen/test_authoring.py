@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from backproof.errors import BackproofError, InvalidCase
 from backproof_gen import Draw, case, node, optimizer, step
@@ -86,6 +87,12 @@ def test_a_mistake_is_named(message):
 def test_ids_must_differ_in_more_than_their_case():
     with pytest.raises(BackproofError, match="two cases have the id mine/A"):
         by_id([dense(id="mine/a"), dense(id="mine/A")])
+
+
+@pytest.mark.parametrize("id", ["no_family", "../up", "mine/two words"])
+def test_an_id_changed_after_the_case_was_built_is_checked(id):
+    with pytest.raises(InvalidCase, match=re.escape(f"invalid case {id!r}: an id is")):
+        by_id([replace(dense(), id=id)])
 
 
 @pytest.mark.parametrize(
