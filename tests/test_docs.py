@@ -62,7 +62,9 @@ def test_the_tutorial_ends_in_a_gate_that_catches_a_bug(tmp_path):
     assert "meets its baseline" in (tmp_path / "summary.md").read_text()
 
     kernel = tmp_path / "kernel.py"
-    kernel.write_text(kernel.read_text().replace("w_hh, dc * f", "w_hh, dc"))
+    kernel.write_text(kernel.read_text().replace("dz @ w_hh, dc * f", "0 * dh, 0 * dc"))
+    named = shell("backproof check my_backend.py:Mine lstm", tmp_path).stdout
+    assert "FINDING bptt-truncated-to-one-step" in named
     done = shell("pytest -q -k basic", tmp_path)
     assert (done.returncode, "lstm/dx/x" in done.stdout) == (1, True)
 

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import confirmation
 
 from backproof.backends.registry import registered
+from backproof.dtypes import DTYPES
 from backproof.gate.baseline import read_baseline
 
 ROOT = Path(__file__).parents[1]
@@ -31,14 +32,22 @@ def baseline(name):
     return ROOT / "tests/baselines" / f"{name}.toml"
 
 
+RUNS = {
+    # JAX compiles anew for each dtype, and four short tests share the cores better than one.
+    "jax": [f"--dtype {dtype}" for dtype in DTYPES],
+    # `record --check` runs all of Keras in float64, and its 16-bit runs are slow.
+    "keras": ["--dtype float32", "--quick --dtype float16 --dtype bfloat16"],
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FRAMEWORKS)
-def test_a_framework_meets_its_baseline(cli, name):
-    # `record --check` has run all of Keras in float64, and its 16-bit runs are slow.
-    runs = [[], ["--quick", "--dtype", "all"]] if name == "keras" else [["--dtype", "all"]]
-    for flags in runs:
-        done = cli("check", name, *flags, "--baseline", baseline(name), timeout=3000)
-        assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [(name, flags) for name in FRAMEWORKS for flags in RUNS.get(name, ["--dtype all"])],
+)
+def test_a_framework_meets_its_baseline(cli, name, flags):
+    done = cli("check", name, *flags.split(), "--baseline", baseline(name), timeout=3000)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)

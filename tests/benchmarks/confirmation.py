@@ -50,7 +50,8 @@ def table():
     whole, forward = confirmed["training"], confirmed["forward"] - confirmed["training"]
     lines += [
         "",
-        f"Outside TensorFlow, {len(whole)} of the {len(cases)} goldens ({len(whole) / len(cases):.0%}) "
+        f"Outside TensorFlow, {len(whole)} of the {len(cases)} goldens "
+        f"({len(whole) / len(cases):.0%}) "
         f"are confirmed whole, and {len(forward)} more ({len(forward) / len(cases):.0%}) in their "
         "forward pass only.",
         "",

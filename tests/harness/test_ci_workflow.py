@@ -131,6 +131,22 @@ def test_the_pytest_plugin(run_pytest, write, backend, more, flags, status, said
     assert (done.returncode, said in done.stdout) == (status, True), done.stdout
 
 
+@pytest.mark.slow
+def test_one_backend_does_not_vouch_for_another_that_compared_nothing(run_pytest):
+    second = "test_idle = backproof.conformance_tests('patchy.py:Patchy', 'gru/basic'"
+    done = run_pytest(f"'numpy', 'gru/basic'); {second}")
+    assert (done.returncode, "test_idle: no verdict" in done.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("target", ["b.toml", "patchy.py", "./r.html", "-"])
+def test_a_report_overwrites_nothing_that_the_run_uses(cli, write, tmp_path, target):
+    write("b.toml", BASELINE)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    flags = ["--baseline", "b.toml", "--html", "r.html", "--json", target]
+    assert cli("check", "patchy.py:Patchy", "rnn/basic", *flags).returncode == 2
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 def test_the_plugin_loads_nothing_else():
     code = (
         "import sys, pytest; before = set(sys.modules); import backproof.testing.plugin; "

@@ -156,6 +156,28 @@ def test_one_bug_is_one_finding_with_its_conditions_and_its_smallest_case(findin
     assert finding.results[0][0].startswith("rnn/reverse-")
 
 
+def test_different_bugs_in_two_cells_are_two_findings(findings):
+    backend = Planted("lstm/grad", lambda g: 2 * g, base=Planted("gru/dx", lambda g: -g))
+    found = findings(backend, "lstm/state-d*", "gru/state-d*", seconds=0)
+    assert [finding.what.split(" ", 1)[1] for finding in found] == ["is scaled by 2", "is negated"]
+
+
+def test_a_factor_that_varies_is_not_given_as_a_constant(findings):
+    backend = Planted("dx/x", lambda g: g / len(g))
+    (finding,) = findings(backend, "lstm/basic", "lstm/h0", seconds=0)
+    assert finding.what.endswith("scaled by 0.5 (in the smallest case; the number varies)")
+
+
+def test_errors_are_grouped_and_have_conditions_too(findings):
+    def refuse(value):
+        raise IndexError(f"no element {value.size}")
+
+    backend = Planted("output", refuse, lambda case, _: not case.nodes[0].options["biases"])
+    (finding,) = findings(backend, "gru")
+    assert finding.title.startswith("error: IndexError: no element")
+    assert finding.when == "only with biases=0 (all such cases fail)"
+
+
 def test_two_bugs_get_their_own_names(gather):
     class Both(backproof.Backend):
         def run(self, case, dtype):

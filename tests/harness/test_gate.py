@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from backproof import BackproofError
 from backproof.gate.baseline import parse_baseline, read_baseline
 from backproof.gate.update import update_baseline
 from backproof.gate.verdict import apply_baseline
@@ -79,6 +80,14 @@ def test_narrowing_the_scope_fails_and_widening_does_not():
 def test_a_baseline_cannot_turn_no_comparison_into_success():
     text = '[[expect]]\ncases = "*"\nstatus = "error"\nreason = ""'
     assert gate(text, run(dict.fromkeys(IDS, "error"))).verdict == "none"
+
+
+def test_updating_does_not_narrow_the_scope(tmp_path):
+    (path := tmp_path / "b.toml").write_text(ENTRY)
+    with pytest.raises(BackproofError, match="change `scope`"):
+        update(path, run({}, scope="forward"))
+    assert path.read_text() == ENTRY
+    assert update(tmp_path / "new.toml", run({}, scope="forward")).scope == "forward"
 
 
 def test_new_entries_are_compact(tmp_path):

@@ -14,6 +14,7 @@ from typing import Any, get_args
 from backproof.backends.base import Backend, Scope
 from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
+from backproof.ops import LOSSES, OPS, OPTIMIZERS
 from backproof.scripts import import_file, summarise
 from backproof.suggestions import did_you_mean
 
@@ -78,7 +79,8 @@ def _entry_point(name: str) -> EntryPoint:
         raise BackproofError(f"name the backend's class too, as in {name}:MyBackend")
     if name not in points:
         hint = did_you_mean(name, points) or f" Registered: {', '.join(points)}."
-        raise BackproofError(f"unknown backend {name!r}.{hint}")
+        order = " The backend comes before the cases." * (name in OPS)
+        raise BackproofError(f"unknown backend {name!r}.{hint}{order}")
     if len(rivals := {f"{p.module}:{p.attr}" for p in entry_points(group=GROUP, name=name)}) > 1:
         raise BackproofError(
             f"several packages register a backend {name!r}. Name {' or '.join(sorted(rivals))}."
@@ -125,7 +127,6 @@ def _construct(name: str, kind: Any, options: dict[str, str], *arguments: str) -
 
 def _validate(name: str, backend: Backend) -> None:
     from backproof.backends.graph import OpBackend
-    from backproof.ops import LOSSES, OPS, OPTIMIZERS
 
     listed: list[tuple[str, Any, Any]] = [
         ("scope", [backend.scope], get_args(Scope)),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from backproof.cli import options as shared
-from backproof.cli.outputs import finish, output_options
+from backproof.cli.outputs import finish, output_options, refuse_overwriting
 from backproof.cli.signals import fatal_signals
 
 if TYPE_CHECKING:
@@ -97,6 +97,8 @@ def check(
         raise click.UsageError("give --k, or --rtol and --atol, not both")
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
+    sources = [Path(name.rpartition(":")[0]) for name in (backend, against or "") if ".py:" in name]
+    refuse_overwriting(files, [baseline, *sources])
     settings = Settings(
         backend=backend,
         dtypes=dtypes,

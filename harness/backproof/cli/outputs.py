@@ -1,7 +1,8 @@
 """The report files that `check` and `report` can write."""
 
+import os
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,6 +29,18 @@ def output_options(command: F) -> F:
     for name, (_, text) in reversed(_FORMATS.items()):
         command = click.option(f"--{name}", type=FILE, help=text)(command)
     return command
+
+
+def refuse_overwriting(files: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
+    """Before the run: no report may replace a file that it reads, or another report."""
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for name, path in files.items():
+        if str(path) == "-":
+            raise click.UsageError(f"--{name} needs a file; /dev/stdout works too")
+        if path and (path.is_file() or not path.exists()):
+            if (real := os.path.realpath(path)) in taken:
+                raise click.UsageError(f"--{name} would overwrite {path}, which this run uses")
+            taken.add(real)
 
 
 def finish(reports: Sequence["Report"], files: Mapping[str, Path | None], *, verbose: bool) -> None:

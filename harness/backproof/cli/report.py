@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from backproof.cli.options import FILE
-from backproof.cli.outputs import finish, output_options
+from backproof.cli.outputs import finish, output_options, refuse_overwriting
 
 
 @click.command()
@@ -16,6 +16,7 @@ def report(paths: tuple[Path, ...], verbose: bool, **files: Path | None) -> None
     from backproof.merging import merge
     from backproof.reports.json_report import read_report
 
+    refuse_overwriting(files, paths)
     reports = merge([read_report(path) for path in paths])
     if files["json"] and len(reports) > 1:
         raise click.UsageError("a JSON report holds one backend, but these are of several")

@@ -50,9 +50,10 @@ def who(failure: Failure, rerun: Callable[[Case, str], Replay]) -> str:
         return ""
     error = abs(coarse.value - fine.value) + 2 * EPS[dtype] * fine.magnitude
     error += 32 * EPS[dtype] * line.claimed.magnitude
+    digits = 6 if dtype == "float32" else 12
     numbers = (
-        f"its gradients give the slope {line.claimed.value:.6g}, "
-        f"and the difference gives {fine.value:.6g} +- {error:.1g}"
+        f"its gradients give the slope {line.claimed.value:.{digits}g}, "
+        f"and the difference gives {fine.value:.{digits}g} +- {error:.1g}"
     )
     if abs(line.claimed.value - fine.value) > 2 * error:
         return f"the backend disagrees with a finite difference of its own forward pass: {numbers}"

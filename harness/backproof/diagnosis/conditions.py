@@ -37,9 +37,17 @@ class Conditions:
         self._subjects: dict[str, dict[str, set[Trait]]] = {}
 
     def of(self, failures: Sequence[Failure]) -> Condition:
-        """Choose greedily among the traits that all the failures share."""
-        kinds = {failure.subject for failure in failures}
+        """For wrong numbers, only the traits of what goes wrong first count."""
         failing = [self._traits(f.result, f.golden, {f.subject}) or set() for f in failures]
+        return self._separate(failing, {failure.subject for failure in failures})
+
+    def of_results(self, results: Sequence[Result]) -> Condition:
+        """For errors and crashes, which do not tell where they happened."""
+        kinds = {kind for result in results for kind in self._subjects_of(result, None)}
+        return self._separate([self._traits(r, None, kinds) or set() for r in results], kinds)
+
+    def _separate(self, failing: Sequence[set[Trait]], kinds: set[str]) -> Condition:
+        """Choose greedily among the traits that all the failures share."""
         shared = sorted(set.intersection(*failing))
         passes = evenly(self.evidence.passes, MOST_PASSES)
         passing = [t for result in passes if (t := self._traits(result, None, kinds)) is not None]
@@ -53,13 +61,18 @@ class Conditions:
             else:
                 chosen.append(best)
                 passing = left
-        return Condition(chosen, len(failures), len(passing))
+        return Condition(chosen, len(failing), len(passing))
 
     def _traits(self, result: Result, golden: Golden | None, kinds: set[str]) -> set[Trait] | None:
         """None if the case has none of these ops, optimizers or losses."""
+        found = [
+            traits for kind, traits in self._subjects_of(result, golden).items() if kind in kinds
+        ]
+        width = "a 16-bit dtype" if result.dtype in HALF else "float32 or float64"
+        return {Trait(result.dtype), Trait(width)}.union(*found) if found else None
+
+    def _subjects_of(self, result: Result, golden: Golden | None) -> dict[str, set[Trait]]:
         if result.case not in self._subjects:
             case = (golden or self.evidence.golden(result.case)).case
             self._subjects[result.case] = subjects(case)
-        found = [traits for kind, traits in self._subjects[result.case].items() if kind in kinds]
-        width = "a 16-bit dtype" if result.dtype in HALF else "float32 or float64"
-        return {Trait(result.dtype), Trait(width)}.union(*found) if found else None
+        return self._subjects[result.case]

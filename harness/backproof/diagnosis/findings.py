@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from backproof.backends.replay import Replay
 from backproof.diagnosis.blame import who
 from backproof.diagnosis.conditions import Conditions
-from backproof.diagnosis.evidence import Evidence, Failure
+from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.location import PASSES, where
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.relations import relation
 from backproof.faults import FAULTS
 from backproof.model.case import Case
+from backproof.model.names import role_of
 from backproof.ops import OPS
 from backproof.ops.recurrent import Recurrent
 from backproof.results import Finding, Result
@@ -22,6 +23,7 @@ from backproof.results import Finding, Result
 SECONDS = 6.0
 """Processor time for replaying faults. What is left unchecked after it gets no name."""
 RERUN_FINDINGS = 3
+SAMPLED = 6
 
 
 def diagnose(
@@ -43,15 +45,15 @@ def diagnose(
         lead = failures[0]
         finding = Finding(
             title=_title(failures),
-            where=where(lead),
-            what=f"{lead.tensor} {related}" if (related := relation(lead)) else "",
+            where=_general(where, failures),
+            what=_general(_what, failures),
             when=conditions.of(failures).describe(),
             results=[failure.result.key for failure in failures],
         )
         if rerun and reruns < RERUN_FINDINGS and (blame := who(lead, rerun)):
             finding, reruns = replace(finding, who=blame), reruns + 1
         findings.append(_named(finding, cause) if cause else finding)
-    findings += _by_message(evidence.others)
+    findings += _by_message(evidence.others, conditions)
     names = {
         f.result.key: c.faults[0].id for c in causes if len(c.faults) == 1 for f in c.confirmed
     }
@@ -75,29 +77,54 @@ def _named(finding: Finding, cause: Cause) -> Finding:
     return replace(finding, title=fault.id, faults=ids, what=what, hint=fault.hint)
 
 
+def _general(describe: Callable[[Failure], str], failures: Sequence[Failure]) -> str:
+    """Describe the first failure, and say so if the others differ. Tensor names may differ."""
+    texts = [describe(failure) for failure in evenly(failures, SAMPLED)]
+    gists = {re.sub(r"\S+/\S+", "", text) for text in texts}
+    if len(gists) == 1 or not texts[0]:
+        return texts[0]
+    if len(set(map(_without_numbers, gists))) == 1:
+        return f"{texts[0]} (in the smallest case; the number varies)"
+    return f"{texts[0]} (in the smallest case)"
+
+
+def _what(failure: Failure) -> str:
+    return f"{failure.tensor} {related}" if (related := relation(failure)) else ""
+
+
+def _without_numbers(text: str) -> str:
+    return re.sub(r"0x[0-9a-f]+|-?\d[\d.e+-]*", "N", text)
+
+
 def _group(failures: Sequence[Failure], conditions: Conditions) -> Iterator[list[Failure]]:
-    """By pass and op; but one pass's failures stay together if they have one relation or trait."""
+    """By pass and op. Ops stay together if they share a relation or a trait, or are recurrent
+    and go wrong alike."""
     phases: dict[str, dict[str, list[Failure]]] = defaultdict(lambda: defaultdict(list))
     for failure in failures:
-        recurrent = issubclass(OPS.get(failure.subject, object), Recurrent)
-        phases[failure.phase]["recurrent" if recurrent else failure.subject].append(failure)
+        phases[failure.phase][failure.subject].append(failure)
     for by_subject in phases.values():
-        merged: dict[str, list[Failure]] = defaultdict(list)
+        merged: dict[object, list[Failure]] = defaultdict(list)
         everything = [failure for group in by_subject.values() for failure in group]
         condition = conditions.of(everything) if len(by_subject) > 1 else None
+        shared = condition and condition.traits and not condition.passed
         for subject, group in by_subject.items():
-            shared = condition and condition.traits and not condition.passed
-            merged["" if shared else relation(group[0]) or subject] += group
+            kind = "recurrent" if issubclass(OPS.get(subject, object), Recurrent) else subject
+            likeness = role_of(group[0].tensor), _without_numbers(relation(group[0])) or kind
+            merged[None if shared else likeness] += group
         yield from (sorted(group, key=lambda failure: failure.size) for group in merged.values())
 
 
-def _by_message(results: Sequence[Result]) -> Iterator[Finding]:
+def _by_message(results: Sequence[Result], conditions: Conditions) -> Iterator[Finding]:
     """Errors, crashes and missing tensors, grouped by their message without its numbers."""
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in sorted(results, key=lambda result: (len(result.case), result.key)):
         gist = result.message.partition("\n")[0][:200]
-        gist = "wrong values" if result.divergence else re.sub(r"0x[0-9a-f]+|\d+", "N", gist)
+        gist = "wrong values" if result.divergence else _without_numbers(gist)
         groups[result.status, gist].append(result)
     for (status, gist), group in groups.items():
         text = gist if group[0].divergence else group[0].message.partition("\n")[0][:200]
-        yield Finding(title=f"{status}: {text}", results=[result.key for result in group])
+        condition = conditions.of_results(group)
+        when = condition.describe() if condition.traits else ""
+        yield Finding(
+            title=f"{status}: {text}", when=when, results=[result.key for result in group]
+        )

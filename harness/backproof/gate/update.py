@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 import tomlkit
 
 from backproof.dtypes import DTYPES
+from backproof.errors import BackproofError
 from backproof.files import locked, write_atomically
 from backproof.gate.baseline import FORMAT, Baseline, Entry, parse_baseline, read_baseline
 from backproof.gate.document import Block, comments, split_trailer
 from backproof.gate.globs import compact
+from backproof.gate.verdict import narrowed
 from backproof.report import Report
 from backproof.results import Result
 from backproof.store.suite import matches
@@ -35,6 +37,11 @@ def update_baseline(
     asked = {(id, dtype) for id in selected for dtype in dtypes}
     with locked(path.resolve().parent):
         old = read_baseline(path) if path.exists() else parse_baseline(NEW_HEAD, path)
+        # Narrowing turns the gate off for cases that this run never saw, so a person must ask.
+        if (old.entries or "scope" in tomlkit.parse(old.head.text)) and (
+            problems := narrowed(old, report.scope)
+        ):
+            raise BackproofError(f"{problems[0]}. If that is meant, change `scope` there first.")
         text = _Update(report, asked, ids).rewrite(old)
         new = parse_baseline(text, path)
         write_atomically(path, text.replace("\n", old.newline).encode(old.encoding))

@@ -4,6 +4,7 @@ import os
 from importlib.resources import files
 from pathlib import Path
 
+from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
 from backproof.gate.update import update_baseline
 from backproof.runner.check import Settings, check
@@ -27,7 +28,7 @@ def write_scaffold(folder: Path) -> list[Path]:
             "Name another folder."
         )
     suite = Suite()
-    settings = Settings(backend=f"{__name__}.templates.my_backend:Mine")
+    settings = Settings(backend=f"{__name__}.templates.my_backend:Mine", dtypes=DTYPES)
     report = check(suite, suite.ids, settings)
     for name, template in TEMPLATES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -78,6 +78,8 @@ def conformance_tests(
 def _parameters(
     suite: Suite, globs: Sequence[str], dtypes: str | Sequence[str], gate: Baseline | None
 ) -> Iterator[Any]:
+    if not all(isinstance(glob, str) for glob in globs):
+        raise BackproofError("give each glob as a string argument of its own")
     asked = {dtypes} if isinstance(dtypes, str) else set(dtypes)
     if unknown := asked - {*DTYPES, "all"}:
         raise BackproofError(f"unknown dtype {min(unknown)!r}; choose from {DTYPES} or 'all'")

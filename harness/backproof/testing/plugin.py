@@ -10,22 +10,26 @@ class _Tally:
     """Reads test reports, which also arrive from pytest-xdist's workers."""
 
     def __init__(self) -> None:
-        self.statuses: set[object] = set()
+        self.compared: dict[str, bool] = {}
 
     @property
-    def idle(self) -> bool:
-        return bool(self.statuses) and not self.statuses & {"pass", "fail"}
+    def idle(self) -> list[str]:
+        """Test functions that compared nothing. One backend cannot vouch for another."""
+        return [function for function, compared in self.compared.items() if not compared]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.statuses.update(value for name, value in report.user_properties if name == STATUS)
+        function = report.nodeid.rpartition("[")[0]
+        for name, status in report.user_properties:
+            if name == STATUS:
+                self.compared[function] = self.compared.get(function) or status in ("pass", "fail")
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.idle and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = _NO_VERDICT
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.idle:
-            terminalreporter.line("backproof: no verdict, since no case was compared", red=True)
+        for function in self.idle:
+            terminalreporter.line(f"{function}: no verdict, since no case was compared", red=True)
 
 
 def pytest_configure(config: pytest.Config) -> None:
