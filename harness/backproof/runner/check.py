@@ -14,6 +14,7 @@ from backproof.errors import BackproofError
 from backproof.report import Report, Shard
 from backproof.results import Finding, Result
 from backproof.runner.pool import spread
+from backproof.runner.read_ahead import ReadAhead
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
 from backproof.store.suite import Suite
 from backproof.tolerance import STANDARD, Tolerance
@@ -71,11 +72,13 @@ def check(
         scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
         version = teams[0][0].version
         evidence = Evidence(suite, scope)
+        # With several workers, the threads overlap reading and replaying by themselves.
+        reader = ReadAhead(suite, ids if count == 1 else ())
 
         def work(team: list[Session], id: str) -> list[Result]:
-            golden, results = suite.load(id), []
+            golden, results = reader.load(id), []
             for dtype in (dtype for dtype in settings.dtypes if dtype in golden.dtypes):
-                replay = team[0].replay(golden.case, dtype)
+                replay = team[0].replay(golden.case, dtype, partial(reader.after, id))
                 if settings.against:
                     other = (settings.against, team[1].replay(golden.case, dtype))
                     result = judge_against(golden, replay, other, dtype, scope, settings.tolerance)

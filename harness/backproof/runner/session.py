@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from backproof.errors import BackproofError
-from backproof.runner.worker import Lost, Worker
+from backproof.runner.worker import Lost, Meanwhile, Worker
 
 if TYPE_CHECKING:
     from backproof.backends.base import Scope
@@ -45,11 +45,13 @@ class Session:
     def version(self) -> str:
         return self._description[1]
 
-    def replay(self, case: Case, dtype: str) -> Replay:
+    def replay(self, case: Case, dtype: str, meanwhile: Meanwhile = None) -> Replay:
         from backproof.backends.replay import Replay
 
         try:
-            done: Replay = self._worker.call("replay", case, dtype, timeout=self._timeout)
+            done: Replay = self._worker.call(
+                "replay", case, dtype, timeout=self._timeout, meanwhile=meanwhile
+            )
         except Lost as lost:
             done = Replay(status=lost.status, message=str(lost))
         done.output = self._worker.output + done.output
@@ -71,7 +73,7 @@ class LocalSession(Session):
         self.name, self._host = name, Host(name, options)
         self._description = self._host.describe()
 
-    def replay(self, case: Case, dtype: str) -> Replay:
+    def replay(self, case: Case, dtype: str, meanwhile: Meanwhile = None) -> Replay:
         return self._host.replay(case, dtype)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -7,13 +7,17 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeAlias
 
 from backproof.errors import BackproofError
 from backproof.files import remove_scratch
 from backproof.runner.channel import receive, send
 from backproof.text import describe_exit
+
+Meanwhile: TypeAlias = Callable[[], None] | None
+"""Brief work to do here while the other process answers a call."""
 
 STARTUP_SECONDS = 300.0
 OUTPUT_BYTES = 16384
@@ -48,7 +52,13 @@ class Worker:
         """The end of what the process printed during the latest call."""
         return self._tail.decode(errors="replace")
 
-    def call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
+    def call(
+        self,
+        method: str,
+        *arguments: object,
+        timeout: float | None = None,
+        meanwhile: Meanwhile = None,
+    ) -> Any:
         """Raises `Lost`, or the `BackproofError` that the method raised."""
         if self._ready and self._process.poll() is not None:
             self._stop()
@@ -62,7 +72,7 @@ class Worker:
                     f"{self._title} did not start: {lost}\n{last}".strip()
                 ) from None
             self._ready = True
-        return self._exchange((method, arguments), timeout)
+        return self._exchange((method, arguments), timeout, meanwhile)
 
     def close(self, *, at_once: bool = False) -> None:
         """End the process and all that it started. May be called from another thread."""
@@ -104,12 +114,14 @@ class Worker:
             self._channel.close()
             self._pipe.close()
 
-    def _exchange(self, request: object, timeout: float | None) -> Any:
+    def _exchange(self, request: object, timeout: float | None, meanwhile: Meanwhile = None) -> Any:
         self._tail.clear()
         try:
             self._channel.settimeout(timeout)
             if request is not None:
                 send(self._channel, request)
+            if meanwhile:
+                meanwhile()
             self._wait(time.monotonic() + timeout if timeout else None)
             reply = receive(self._channel)
         except TimeoutError:
