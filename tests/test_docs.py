@@ -69,6 +69,28 @@ def test_the_tutorial_ends_in_a_gate_that_catches_a_bug(tmp_path):
     assert (done.returncode, "lstm/dx/x" in done.stdout) == (1, True)
 
 
+TAGGER = """
+import keras, numpy as np
+keras.utils.set_random_seed(0)
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)], name="live")
+model.compile(keras.optimizers.SGD(0.1), "mse")
+model.save("tagger.keras")
+x, y = np.random.rand(5, 4), np.random.rand(5, 3)
+np.savez("batch.npz", x=x, y=y)
+"""
+
+
+@pytest.mark.slow
+def test_a_model_is_recorded_as_the_manual_shows(tmp_path):
+    (code,) = [text for kind, text in blocks(ROOT / "docs/own-models.md") if kind == "python"]
+    (tmp_path / "live.py").write_text(TAGGER + code)
+    done = shell("python live.py; backproof init", tmp_path)
+    assert done.returncode == 0, done.stderr
+    follow("own-models.md", tmp_path)
+    listed = shell("backproof list --goldens my_goldens", tmp_path).stdout.split()
+    assert listed == ["model/live", "model/tagger"]
+
+
 @pytest.mark.slow
 def test_the_failure_in_the_readme_is_real(tmp_path):
     (text,) = [text for language, text in blocks(ROOT / "README.md") if language == "console"]
