@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --maxschedchunk 1
+
+# The tests start hundreds of interpreters, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: check test lint unit record docs bench
 
@@ -8,7 +12,7 @@ check: .venv/base.installed
 	$(BIN)/backproof check numpy
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -17,7 +21,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 unit: .venv/dev.installed
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(PYTEST) -m "not slow" --ignore tests/test_independent_faults.py
 
 record: .venv/dev.installed
 	$(BIN)/backproof record

@@ -12,6 +12,11 @@ import pytest
 from backproof.store.suite import Suite
 
 
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that no core waits for the other at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 @pytest.fixture(scope="session")
 def suite():
     return Suite()

@@ -45,7 +45,9 @@ RUNS = {
     ("name", "flags"),
     [(name, flags) for name in FRAMEWORKS for flags in RUNS.get(name, ["--dtype all"])],
 )
-def test_a_framework_meets_its_baseline(cli, name, flags):
+def test_a_framework_meets_its_baseline(cli, monkeypatch, name, flags):
+    # Source positions in a program, for debuggers, take a seventh of JAX's time.
+    monkeypatch.setenv("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     done = cli("check", name, *flags.split(), "--baseline", baseline(name), timeout=3000)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 

@@ -63,7 +63,7 @@ def metadata(path):
         ("status", "error", "exited with status 3"),
         ("nothing", "error", "no response"),
         ("signal", "crash", "SIGKILL"),
-        ("hang", "timeout", "no answer"),
+        pytest.param("hang", "timeout", "no answer", marks=pytest.mark.slow),
     ],
 )
 def test_what_a_program_does_costs_one_case(

@@ -144,7 +144,8 @@ def test_each_misdeed_costs_one_case(check, misbehave, jobs):
 
 
 @linux_only
-@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("jobs", [1, 2])
 def test_a_hang_costs_one_case_and_leaves_no_process(check, misbehave, announced, jobs):
     done = check(*misbehave("hang", "spawn", "none"), "--timeout", 2, "--jobs", jobs)
     assert (done.returncode, statuses(done)) == (1, ["timeout", "pass", "pass"])

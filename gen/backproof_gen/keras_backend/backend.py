@@ -1,7 +1,8 @@
 """Walk a case's steps with one gradient tape over the whole graph."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from backproof.errors import Unsupported
 from backproof.model.case import Case, Step
 from backproof.model.names import qualify, role_of, select, with_role
 from backproof.ops import OPS
-from backproof.ops.declaration import declared
+from backproof.ops.declaration import Op, declared
 from backproof_gen.keras_backend import (
     attention,
     convolution,
@@ -25,8 +26,10 @@ from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras,
 from backproof_gen.keras_backend.losses import LOSSES
 from backproof_gen.keras_backend.updater import KerasUpdater
 
-# Each takes the op's options, the shapes of its weights and the dtype.
-LAYERS: dict[str, Callable[[Any, Mapping[str, Shape], str], Forward]] = {
+Builder: TypeAlias = Callable[[Any, Mapping[str, Shape], str], Forward]
+"""Takes the op's options, the shapes of its weights and the dtype."""
+
+LAYERS: dict[str, Builder] = {
     "rnn": recurrent.rnn,
     "lstm": recurrent.lstm,
     "gru": recurrent.gru,
@@ -78,8 +81,11 @@ class _Replay:
         self.weights = {name: _tensor(value) for name, value in case.weights.items()}
         shapes = {name: value.shape for name, value in case.weights.items()}
         self.layers = {
-            node.name: entry(LAYERS, node.op, "op")(
-                declared(OPS, node.op, node.options), select(shapes, node.name, "weight"), dtype
+            node.name: _built(
+                entry(LAYERS, node.op, "op"),
+                declared(OPS, node.op, node.options),
+                tuple(select(shapes, node.name, "weight").items()),
+                dtype,
             )
             for node in case.nodes
         }
@@ -145,6 +151,15 @@ class _Replay:
                 rows = name.startswith(sparse)
                 tensors[name] = gradient if rows else tf.convert_to_tensor(gradient)
         return tensors
+
+
+@lru_cache(maxsize=32)
+def _built(build: Builder, op: Op, shapes: tuple[tuple[str, Shape], ...], dtype: str) -> Forward:
+    """Layers hold no state, so the recorder's finite differences can reuse those of the case.
+
+    Keras compiles a grouped convolution for each layer object.
+    """
+    return build(op, dict(shapes), dtype)
 
 
 def _tensor(value: Gradient) -> Tensor:

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import gc
 import os
 import pkgutil
 import socket
@@ -24,6 +25,7 @@ def serve(descriptor: int) -> None:
             try:
                 if service is None:
                     service = pkgutil.resolve_name(name)(*arguments)
+                    gc.freeze()  # or each full collection would walk a framework's modules
                 else:
                     reply = getattr(service, name)(*arguments)
             except BackproofError as error:

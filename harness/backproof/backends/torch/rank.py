@@ -9,6 +9,7 @@ from functools import cache
 from multiprocessing.connection import Connection
 
 import torch
+import torch._dynamo  # DTensor needs it, and each rank would import it by itself
 from torch import distributed
 from torch.distributed.tensor import DeviceMesh
 from torch.distributed.tensor.experimental import local_map
