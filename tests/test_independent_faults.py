@@ -75,6 +75,12 @@ def test_a_catalogued_bug_gets_its_name_and_no_other(diagnosed, id):
     assert set(names.values()) == {id}
 
 
+def test_a_forward_bug_is_named_in_spite_of_a_backward_one(diagnosed):
+    globs, backward = CATALOGUED["lstm-final-cell-grad-dropped"]
+    _, forward = CATALOGUED["lstm-forget-bias-added"]
+    assert diagnosed(globs, forward | backward)[0] == {("lstm-forget-bias-added",)}
+
+
 @pytest.mark.parametrize("name", UNCATALOGUED)
 def test_another_bug_gets_no_name(diagnosed, name):
     assert name not in FAULTS

@@ -194,17 +194,32 @@ CATALOGUED = {
     "matmul-in-bfloat16": (GRU, rounded_products(lambda x: x.bfloat16().float())),
     "tanh-approximated": (RNN, PADE_TANH),
     "lstm-cell-state-clipped": (CELL, cell_limit(3)),
-}
-
-UNCATALOGUED = {
-    "final-h-gradient-dropped": (STATE, {"upstream": without("h_n")}),
-    "both-final-gradients-dropped": (STATE, {"upstream": without("h_n", "c_n")}),
-    "cell-carry-not-multiplied-by-f": (
+    "rnn-final-state-grad-dropped": (STATE, {"upstream": without("h_n")}),
+    "lstm-cell-carry-skips-forget-gate": (
         LSTM,
         {"cell": lambda f, c, i, n: differentiated_as(f * c, f * c.detach() + c) + i * n},
     ),
-    "forget-bias-of-one": (LSTM, {"lstm_gates": forget_bias}),
-    "gates-read-as-ifoc": (LSTM, lstm_order("ifoc")),
+    "lstm-forget-bias-added": (LSTM, {"lstm_gates": forget_bias}),
+    "lstm-gates-read-as-ifoc": (LSTM, lstm_order("ifoc")),
+    "gru-update-gate-inverted": (GRU, {"blend": lambda z, h, p, n: (1 - z) * h + z * n}),
+    "adam-bias-correction-missing": (ADAM, {"correction": lambda beta, t: 1}),
+    "adam-step-count-one-ahead": (ADAM, {"count": lambda t: t + 1}),
+    "weight-decay-after-update": (
+        DECAY,
+        {"decay": unchanged, "late_decay": lambda w, a: w - a * w},
+    ),
+    "weight-decay-without-rate": (DECAY, {"decay_rate": lambda rate, first: 1}),
+    "nesterov-flag-ignored": (SGD, forcing(nesterov=False)),
+    "rmsprop-centered-flag-ignored": (ROOTS, forcing(centered=False)),
+    "conv-kernel-flipped": (
+        CONV,
+        {"weights": each("kernel", lambda k: k.flip(*range(k.ndim - 2)))},
+    ),
+    "conv-same-pads-more-before": (CONV, LARGER_HALF_FIRST),
+}
+
+UNCATALOGUED = {
+    "both-final-gradients-dropped": (STATE, {"upstream": without("h_n", "c_n")}),
     "cell-clipped-at-five": (CELL, cell_limit(5)),
     "truncated-to-two-steps": (
         RNN,
@@ -215,7 +230,6 @@ UNCATALOGUED = {
         REVERSE,
         {"is_real": lambda t, count, lengths, reverse: (t < lengths) | reverse},
     ),
-    "gru-blend-swapped": (GRU, {"blend": lambda z, h, p, n: (1 - z) * h + z * n}),
     "hard-sigmoid-slope-one-quarter": (
         GATES,
         {"hard_sigmoid": lambda z: (z / 4 + 0.5).clamp(0, 1)},
@@ -225,25 +239,16 @@ UNCATALOGUED = {
         RNN,
         rounded_products(lambda x: (x * 32769) - ((x * 32769) - x)),  # Veltkamp's splitting
     ),
-    "no-bias-correction": (ADAM, {"correction": lambda beta, t: 1}),
-    "step-count-off-by-one": (ADAM, {"count": lambda t: t + 1}),
     "step-count-saturates-at-127": (LATE, {"count": lambda t: min(t, 127)}),
     "adam-epsilon-under-root": (ADAM, {"adam_denominator": lambda u, eps: (u + eps).sqrt()}),
     "clipping-after-moments": (
         ["optimizer/adam-*clip*", "optimizer/adam-l2"],
         {"clip": unchanged, "clip_direction": lambda d, c: d.clamp(-c, c) if c else d},
     ),
-    "decay-after-update": (DECAY, {"decay": unchanged, "late_decay": lambda w, a: w - a * w}),
-    "decay-without-rate": (DECAY, {"decay_rate": lambda rate, first: 1}),
-    "nesterov-ignored": (SGD, forcing(nesterov=False)),
     "nadam-product-not-advanced": (NADAM, {"next_product": lambda p, mu, next_mu: p}),
-    "centering-ignored": (ROOTS, forcing(centered=False)),
     "duplicate-rows-overwritten": (SPARSE, {"pieces": last_occurrence}),
     "guard-ten-times-too-large": (GUARD, {"guard": lambda wanted: 1e-5}),
-    "kernel-flipped": (CONV, {"weights": each("kernel", lambda k: k.flip(*range(k.ndim - 2)))}),
-    "same-pads-more-before": (CONV, LARGER_HALF_FIRST),
     "last-sample-left-out": (TRANSPOSE, zero_samples(-1)),
     "iofc-and-fast-tanh": (STATE, lstm_order("iofc") | PADE_TANH),
-    "final-dc-dropped-and-forget-bias": (STATE, NO_FINAL_DC | {"lstm_gates": forget_bias}),
     "rate-ignored-and-epsilon-fixed": (ADADELTA, RATE_OF_ONE | forcing(epsilon=1e-8)),
 }

@@ -1,10 +1,12 @@
-"""The catalogue of real bugs, each re-created on top of the NumPy backend."""
+"""The catalogue of bugs, each re-created on top of the NumPy backend."""
 
 from backproof.faults import (
+    attention,
     backpropagation,
     convolution,
     gru,
     optimizer_conventions,
+    optimizer_slips,
     optimizers,
     parameter_storage,
     precision,
@@ -23,9 +25,11 @@ CATALOGUE: tuple[Fault, ...] = (
     *recurrent_conventions.FAULTS,
     *optimizers.FAULTS,
     *optimizer_conventions.FAULTS,
+    *optimizer_slips.FAULTS,
     *parameter_storage.FAULTS,
     *convolution.FAULTS,
     *vocabulary.FAULTS,
+    *attention.FAULTS,
     *precision.FAULTS,
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for fault in CATALOGUE}

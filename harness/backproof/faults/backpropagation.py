@@ -3,11 +3,11 @@
 import numpy as np
 
 from backproof.arrays import Array, Tensors
-from backproof.backends.numpy.cells import State
+from backproof.backends.numpy.cells import ALL, Cell, LSTMCell, Memo, State
 from backproof.backends.numpy.recurrent import LSTM, Recurrent
 from backproof.backends.numpy.sweep import Sweep
 from backproof.faults.conditions import RECURRENT, Options, uses
-from backproof.faults.fault import Fault
+from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import overriding
 
 
@@ -89,6 +89,23 @@ class FinalCellIgnored(LSTM):
         return super().backward({name: d for name, d in upstream.items() if name != "c_n"})
 
 
+class FinalStateIgnored(Recurrent):
+    def backward(self, upstream: Tensors) -> Tensors:
+        return super().backward({name: d for name, d in upstream.items() if name != "h_n"})
+
+
+class UngatedCellCarry(LSTMCell):
+    def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
+        dx, (dh_prev, _) = super().backward(memo, dstate)
+        (*_, o, c, squashed), (dh, dc) = memo, dstate
+        return dx, (dh_prev, self.m.round(dc + dh * o * self.f.slope(c, squashed)))
+
+
+class OverwrittenSums(Cell):
+    def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
+        self.grads[name][..., gates] = term
+
+
 FAULTS = (
     Fault(
         id="rnn-dh-carry-accumulated",
@@ -164,5 +181,30 @@ FAULTS = (
             backward=True,
         ),
         backend=overriding(InitialStateForgotten),
+    ),
+    Fault(
+        id="rnn-final-state-grad-dropped",
+        explanation="The upstream gradient of the final h has no effect.",
+        hint="Start the backward loop's dh from the gradient of h_n, not from zeros.",
+        source=SLIP,
+        applies=uses(RECURRENT, backward=True),
+        backend=overriding(FinalStateIgnored),
+    ),
+    Fault(
+        id="lstm-cell-carry-skips-forget-gate",
+        explanation="The cell state's gradient goes back a step without passing the forget gate.",
+        hint="c = f * c_prev + i * g, so the step before gets dc * f.",
+        source=SLIP,
+        applies=uses(["lstm"], backward=True),
+        backend=overriding(UngatedCellCarry),
+    ),
+    Fault(
+        id="rnn-weight-grads-overwritten",
+        explanation="The weight gradients are those of one time step, the last that the backward "
+        "loop visits.",
+        hint="Every time step uses the same weights, so add each step's share: dW += x.T @ dz.",
+        source=SLIP,
+        applies=uses(RECURRENT, backward=True),
+        backend=overriding(OverwrittenSums),
     ),
 )

@@ -7,9 +7,9 @@ from numpy.lib.array_utils import byte_bounds
 
 from backproof.arrays import Array, Gradient, Shape, Tensors
 from backproof.backends.graph import Layer
-from backproof.backends.numpy.convolution import Conv, ConvTranspose
+from backproof.backends.numpy.convolution import Conv, ConvTranspose, Sliding
 from backproof.faults.conditions import Options, uses
-from backproof.faults.fault import Fault
+from backproof.faults.fault import SLIP, Fault
 from backproof.faults.fitting import fitted
 from backproof.faults.injection import FaultyBackend, overriding
 from backproof.model.case import Case
@@ -21,6 +21,24 @@ CONVOLUTIONS = ("conv", "conv_transpose")
 class PaddedForStrideOne(Conv):
     def same_pads(self, sizes: Shape) -> list[tuple[int, int]]:
         return [((extent - 1) // 2, extent // 2) for extent in self.extents()]
+
+
+class MorePaddingBefore(Conv):
+    def same_pads(self, sizes: Shape) -> list[tuple[int, int]]:
+        return [(after, before) for before, after in super().same_pads(sizes)]
+
+
+class Flipped(Sliding):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        return super().forward(inputs, _flip_kernel(weights), training)
+
+    def product_back(self, dz: Array) -> Tensors:
+        return _flip_kernel(super().product_back(dz))
+
+
+def _flip_kernel(tensors: Tensors) -> Tensors:
+    kernel = tensors["kernel"]
+    return tensors | {"kernel": np.flip(kernel, tuple(range(kernel.ndim - 2)))}
 
 
 class UngroupedSpread(Conv):
@@ -117,6 +135,23 @@ FAULTS = (
         source="nnstreamer/nntrainer@334e5f865edfb0c6f3eff35f426b62c91dc11b06",
         applies=uses(["conv"], lambda o: o["padding"] == "same"),
         backend=overriding(PaddedForStrideOne),
+    ),
+    Fault(
+        id="conv-same-pads-more-before",
+        explanation="Where 'same' pads an odd amount, the larger half goes before the input.",
+        hint="Pad total // 2 before, and the rest after. In ONNX, that is SAME_UPPER.",
+        source="ONNX's SAME_LOWER",
+        applies=uses(["conv"], lambda o: o["padding"] == "same"),
+        backend=overriding(MorePaddingBefore),
+    ),
+    Fault(
+        id="conv-kernel-flipped",
+        explanation="The kernel's taps are used in reverse order along each spatial axis.",
+        hint="conv is a cross-correlation, and conv_transpose its adjoint: in both, tap k belongs "
+        "to position i * stride + k * dilation of the wider array.",
+        source=SLIP,
+        applies=uses(CONVOLUTIONS),
+        backend=overriding(Flipped),
     ),
     Fault(
         id="conv-strided-kernel-offset",

@@ -7,6 +7,9 @@ from backproof.backends.base import Backend
 from backproof.dtypes import DTYPES
 from backproof.model.case import Case
 
+SLIP = "A slip that a new implementation easily makes"
+"""The source of a fault that has no report and is nobody's convention."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:

@@ -4,7 +4,7 @@ from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, GRUCell, Memo, State
 from backproof.faults.conditions import Options, uses
-from backproof.faults.fault import Fault
+from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
 
 
@@ -74,6 +74,15 @@ class DroppedCarry(GRUCell):
         return du, dkept * self.keep, dn
 
 
+class InvertedBlend(GRUCell):
+    def blend(self, u: Array, h_prev: Array, n: Array) -> Array:
+        return super().blend(1 - u, h_prev, n)
+
+    def blend_back(self, u: Array, h_prev: Array, n: Array, dh: Array) -> tuple[Array, ...]:
+        du, dkept, dn = super().blend_back(1 - u, h_prev, n, dh)
+        return -du, dkept, dn
+
+
 FAULTS = (
     Fault(
         id="gru-scratch-not-cleared-without-bias",
@@ -134,5 +143,13 @@ FAULTS = (
         source="keras-team/keras@72ca0a0c05cae0ebfeb57aec79a1da5f8f84b17f",
         applies=uses(["gru"], lambda o: o["recurrent_dropout"]),
         backend=overriding(DroppedCarry),
+    ),
+    Fault(
+        id="gru-update-gate-inverted",
+        explanation="The update gate weighs the candidate, and its complement the previous state.",
+        hint="Papers write it both ways. The cases keep the state by z: z * h + (1 - z) * n.",
+        source=SLIP,
+        applies=uses(["gru"]),
+        backend=overriding(InvertedBlend),
     ),
 )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
-from backproof.backends.numpy.cells import ALL, Cell
+from backproof.backends.numpy.cells import ALL, Cell, LSTMCell
 from backproof.backends.numpy.recurrent import GRU, LSTM, Recurrent
 from backproof.faults.conditions import RECURRENT, Options, both, uses
 from backproof.faults.fault import Fault
@@ -39,8 +39,22 @@ class ConvertedToIOFC(Reordered, LSTM):
     orders = ("ifco", "iofc")
 
 
+class ReadAsIFOC(Reordered, LSTM):
+    orders = ("ifoc", "ifco")
+
+
+class ReadAsICFO(Reordered, LSTM):
+    orders = ("icfo", "ifco")
+
+
 class ReadAsRZH(Reordered, GRU):
     orders = ("rzh", "zrh")
+
+
+class ForgetBiasAdded(LSTMCell):
+    def project(self, x: Array) -> Array:
+        z_i, z_f, z_g, z_o = self.split(super().project(x))
+        return self.join(z_i, z_f + 1, z_g, z_o)
 
 
 class RecurrentBiasIgnored(Cell):
@@ -114,6 +128,30 @@ FAULTS = (
         source="The gate order of ONNX",
         applies=uses(["lstm"]),
         backend=overriding(ConvertedToIOFC),
+    ),
+    Fault(
+        id="lstm-gates-read-as-ifoc",
+        explanation="The weights' four blocks are read as i, f, o, c. They are i, f, c, o.",
+        hint="Swap the last two blocks for your kernel, and the gradients back.",
+        source="The gate order of Caffe",
+        applies=uses(["lstm"]),
+        backend=overriding(ReadAsIFOC),
+    ),
+    Fault(
+        id="lstm-gates-read-as-icfo",
+        explanation="The weights' four blocks are read as i, c, f, o. They are i, f, c, o.",
+        hint="Swap the middle two blocks for your kernel, and the gradients back.",
+        source="The gate order of TensorFlow 1's LSTM cells",
+        applies=uses(["lstm"]),
+        backend=overriding(ReadAsICFO),
+    ),
+    Fault(
+        id="lstm-forget-bias-added",
+        explanation="The forget gate's argument is too large by 1.",
+        hint="The case's bias is the whole bias. Set the kernel's forget_bias to 0.",
+        source="The forget_bias of TensorFlow 1's LSTM cells",
+        applies=uses(["lstm"]),
+        backend=overriding(ForgetBiasAdded),
     ),
     Fault(
         id="gru-gates-read-as-rzh",

@@ -1,14 +1,15 @@
 """Bugs in the embedding and the hierarchical sigmoid."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
+from backproof.arrays import Array, Gradient, Tensors
 from backproof.backends.numpy.sharding import ParallelEmbedding
-from backproof.backends.numpy.vocabulary import HSigmoid
+from backproof.backends.numpy.vocabulary import Embedding, HSigmoid
 from backproof.faults.conditions import Options, both, uses
-from backproof.faults.fault import Fault
+from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
 
 LOGIT_LIMIT = 40
@@ -36,6 +37,15 @@ class ClippedLogits(HSigmoid):
 class GlobalPadding(ParallelEmbedding):
     def local_padding(self, index: int, first: int) -> int:
         return index
+
+
+class LastLookUpWins(Embedding):
+    def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
+        if self.options["sparse"]:
+            return super().backward(upstream)
+        dtable = np.zeros(self.shape, upstream["y"].dtype)
+        dtable[self.indices[~self.padding]] = upstream["y"][~self.padding]
+        return {"table": dtable}
 
 
 def _padded(options: Options) -> bool:
@@ -98,5 +108,13 @@ FAULTS = (
         **misreading(
             ["embedding"], lambda o: o["padding_output"] == "zeros", {"padding_output": "stored"}
         ),
+    ),
+    Fault(
+        id="embedding-repeated-index-overwrites",
+        explanation="A row that is looked up several times gets only the last look-up's gradient.",
+        hint="Scatter with addition, as np.add.at does. dtable[indices] += dy keeps one of each.",
+        source=SLIP,
+        applies=uses(["embedding"], lambda o: not o["sparse"], backward=True),
+        backend=overriding(LastLookUpWins),
     ),
 )

@@ -17,6 +17,9 @@ class Attention(NumpyLayer):
     def join(self, x: Array) -> Array:
         return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
 
+    def scaling(self, features: int) -> float:
+        return 1 / math.sqrt(features)
+
     def visible(self, inputs: Tensors) -> Array:
         """Which keys each query sees."""
         batch, keys, _ = inputs["key"].shape
@@ -27,7 +30,7 @@ class Attention(NumpyLayer):
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         m = self.m
         self.q, self.k, self.v = (self.split(inputs[name]) for name in ("query", "key", "value"))
-        self.scale = 1 / math.sqrt(self.q.shape[-1])
+        self.scale = self.scaling(self.q.shape[-1])
         scores = m.round(m.matmul(self.q, self.k.mT) * self.scale)
         scores = np.where(self.visible(inputs), scores, -np.inf)
         exponentials = m.round(np.exp(scores - scores.max(axis=-1, keepdims=True)))
