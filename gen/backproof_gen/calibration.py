@@ -13,6 +13,7 @@ from backproof.dtypes import EPS, HALF
 from backproof.errors import BackproofError
 from backproof.model.case import Case
 from backproof.model.golden import Golden
+from backproof.model.names import unmastered
 from backproof.sharpness import role_sharpness
 from backproof_gen.noise import noisy_replay
 
@@ -51,8 +52,7 @@ def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[s
         steps = _steps(noisy_replay(case, "float32", run))
         for step, tensors in expected.items():
             for name, value in tensors.items():
-                # In float32 a weight is its own master copy.
-                actual = steps[step][name.replace("/master/", "/weight/")]
+                actual = steps[step][unmastered(name)]
                 noise = float(abs(actual - value).max()) / EPS["float32"]
                 if not math.isfinite(noise):
                     raise Refused(f"step {step}: {name} is not finite in float32")

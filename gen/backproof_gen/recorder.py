@@ -11,6 +11,7 @@ from backproof.backends.replay import replay
 from backproof.compare import judge
 from backproof.model.case import Case
 from backproof.model.golden import Golden
+from backproof.model.names import unmastered
 from backproof.model.placement import placement_tensors
 from backproof.model.plan import StepPlan, plan
 from backproof.slope import Line, isolate
@@ -93,8 +94,7 @@ def _with_predecessors(case: Case) -> Case:
 def _planned(tensors: Tensors, names: StepPlan) -> Tensors:
     planned = {}
     for name, declared in names.items():
-        # In float64 a weight is its own master copy.
-        value = tensors.get(name.replace("/master/", "/weight/"))
+        value = tensors.get(unmastered(name))
         if value is None or value.shape != declared.shape:
             raise Refused(f"Keras gave no {name} of shape {list(declared.shape)}")
         if not is_integer(value) and (value.dtype != np.float64 or not np.isfinite(value).all()):

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from backproof.errors import BackproofError, NewerFormat
+from backproof.errors import BackproofError, InvalidCase, NewerFormat
 from backproof.model.case import Case
 from backproof.runner.pool import spread
 from backproof.runner.worker import Lost, Worker
-from backproof.store.codec import encode
+from backproof.store.codec import decode, encode
 from backproof.store.manifest import NAME
+from backproof.store.seal import Unreadable
 from backproof.store.suite import Suite, matches
 from backproof_gen.calibration import Refused
 from backproof_gen.recorder import Recorder
@@ -46,7 +47,11 @@ class Desk:
                 change = ("damaged", str(error))
         if change is None:
             return Outcome(case.id, "current"), None
-        return Outcome(case.id, *change), encode(fresh)
+        try:
+            decode(data := encode(fresh))
+        except (InvalidCase, Unreadable) as error:
+            return Outcome(case.id, "refused", f"its file could not be read back: {error}"), None
+        return Outcome(case.id, *change), data
 
 
 def record(cases: Sequence[Case], suite: Suite, *, jobs: int, write: bool) -> Iterator[Outcome]:

@@ -7,7 +7,8 @@ import backproof
 from backproof.backends.replay import replay
 from backproof.compare import judge
 from backproof.dtypes import DTYPES
-from backproof_gen import Draw, case, node, optimizer, step
+from backproof.store import codec
+from backproof_gen import Draw, case, node, optimizer, recording, step
 from backproof_gen.calibration import Refused
 from backproof_gen.recorder import Recorder
 
@@ -140,3 +141,12 @@ def test_a_kink_within_the_difference_neither_refuses_nor_excuses(argument):
     assert gradient[0].any() == bool(argument)
     with pytest.raises(Refused, match="a finite difference gives"):
         Recorder(Broken("dense/grad/bias", lambda value: value * 1.001)).record(on_kink)
+
+
+def test_a_golden_that_no_one_could_read_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "Recorder", lambda: Recorder(NUMPY))
+    monkeypatch.setattr(codec, "FREE_ELEMENTS", 1)
+    monkeypatch.setattr(codec, "ELEMENTS_PER_BYTE", 0)
+    outcome, data = recording.Desk(tmp_path).review(dense())
+    assert (outcome.state, data) == ("refused", None)
+    assert "elements to compute from" in outcome.reason

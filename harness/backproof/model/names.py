@@ -26,6 +26,11 @@ def weight_of(tensor: str) -> str:
     return with_role(tensor, "weight").partition(".")[0]
 
 
+def unmastered(tensor: str) -> str:
+    """In float32 and float64, a weight is its own master copy."""
+    return with_role(tensor, "weight") if role_of(tensor) == "master" else tensor
+
+
 def state_name(weight: str, part: str) -> str:
     """Name one part of a weight's optimizer state: `weight`, `master` or a slot."""
     if part in ("weight", "master"):
