@@ -90,6 +90,20 @@ def test_updating_does_not_narrow_the_scope(tmp_path):
     assert update(tmp_path / "new.toml", run({}, scope="forward")).scope == "forward"
 
 
+@pytest.mark.parametrize(
+    ("head", "expected"),
+    [
+        ("", 'scope = "training"\n\n'),
+        ("# one\n# two\n", 'scope = "training"\n\n# one\n# two\n'),
+        ("# one\n# two\n\n# entry\n", '# one\n# two\nscope = "training"\n\n# entry\n'),
+    ],
+)
+def test_adding_the_scope_splits_no_comment(tmp_path, head, expected):
+    (path := tmp_path / "b.toml").write_text(head + ENTRY)
+    update(path, run(REVERSED))
+    assert path.read_text() == expected + ENTRY
+
+
 def test_new_entries_are_compact(tmp_path):
     ((entry, _),) = update(tmp_path / "b.toml", run(REVERSED)).entries
     assert (entry.cases, entry.dtypes) == (("*/reverse*",), ("float32",))

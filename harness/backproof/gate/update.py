@@ -139,5 +139,9 @@ def _with_scope(head: str, scope: str) -> str:
     document = tomlkit.parse(body)
     if document.get("scope") == scope:
         return head
+    if not document:
+        # The first paragraph is about the file, and any later one about the first entry.
+        first, gap, rest = head.partition("\n\n")
+        return f'{first}\nscope = "{scope}"\n\n{rest}' if gap else f'scope = "{scope}"\n\n{head}'
     document["scope"] = scope
     return f"{tomlkit.dumps(document).rstrip()}\n{trailer}"
