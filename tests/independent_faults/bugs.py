@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from independent_faults.parts import unchanged
+from independent_faults.parts import differentiated_as, unchanged
 
 RNN, LSTM, GRU, CONV, TRANSPOSE = ["rnn"], ["lstm"], ["gru"], ["conv"], ["conv_transpose"]
 STATE = ["lstm/state-*", "lstm/*dstate", "lstm/c0", "lstm/h0", "lstm/basic", "lstm/*-dy"]
@@ -20,6 +20,7 @@ LATE = ["optimizer/adam-*-late", "optimizer/adam-resume", "optimizer/adam-*corre
 GUARD = ["optimizer/sgd-clip*", "optimizer/adam-clip*", "optimizer/[nr]*-clip-guard*"]
 NADAM, LAMB, ADADELTA = ["optimizer/nadam*"], ["optimizer/lamb*"], ["optimizer/adadelta*"]
 SPARSE = ["optimizer/sparse-adagrad", "optimizer/sparse-sgd", "optimizer/adagrad*"]
+ATTENTION, EMBEDDING = ["attention"], ["embedding"]
 
 
 def forcing(**values):
@@ -38,10 +39,6 @@ def each(prefix, change):
     return lambda tensors, *_: {
         k: change(v) if k.startswith(prefix) else v for k, v in tensors.items()
     }
-
-
-def differentiated_as(value, surrogate):
-    return value.detach() + (surrogate - surrogate.detach())
 
 
 def lstm_order(order):
@@ -116,9 +113,34 @@ def no_candidate_bias(bias):
     return torch.cat([*bias.chunk(3)[:2], 0 * bias.chunk(3)[2]])
 
 
-def forget_bias(z):
-    i, f, c, o = z.chunk(4, -1)
-    return i, f + 1, c, o
+def unit_bias(biased):
+    def gates(z):
+        return [part + (gate == biased) for gate, part in zip("ifco", z.chunk(4, -1), strict=True)]
+
+    return {"lstm_gates": gates}
+
+
+def carried_through(factor):
+    """The cell state's gradient goes back a step times `factor(f, i)`."""
+
+    def cell(f, c, i, candidate):
+        kept = differentiated_as(f * c, f * c.detach() + factor(f, i).detach() * c)
+        return kept + i * candidate
+
+    return {"cell": cell}
+
+
+def trained_when(counts):
+    return {"step_weight": lambda w, name, count: w if counts(name, count) else w.detach()}
+
+
+def same_rows(weigh):
+    """`weigh` takes a matrix that says which pairs of look-ups are of the same row."""
+    return {"look_up_weights": lambda indices: weigh(indices[:, None] == indices)}
+
+
+def first_row_only(gradient):
+    return torch.cat([gradient[:1], 0 * gradient[1:]])
 
 
 def by_occurrence(sparse):
@@ -195,14 +217,11 @@ CATALOGUED = {
     "tanh-approximated": (RNN, PADE_TANH),
     "lstm-cell-state-clipped": (CELL, cell_limit(3)),
     "rnn-final-state-grad-dropped": (STATE, {"upstream": without("h_n")}),
-    "lstm-cell-carry-skips-forget-gate": (
-        LSTM,
-        {"cell": lambda f, c, i, n: differentiated_as(f * c, f * c.detach() + c) + i * n},
-    ),
-    "lstm-forget-bias-added": (LSTM, {"lstm_gates": forget_bias}),
+    "lstm-cell-carry-skips-forget-gate": (LSTM, carried_through(lambda f, i: torch.ones_like(f))),
+    "lstm-forget-bias-added": (LSTM, unit_bias("f")),
     "lstm-gates-read-as-ifoc": (LSTM, lstm_order("ifoc")),
     "gru-update-gate-inverted": (GRU, {"blend": lambda z, h, p, n: (1 - z) * h + z * n}),
-    "adam-bias-correction-missing": (ADAM, {"correction": lambda beta, t: 1}),
+    "adam-bias-correction-missing": (ADAM, {"corrections": lambda beta1, beta2, t: (1, 1)}),
     "adam-step-count-one-ahead": (ADAM, {"count": lambda t: t + 1}),
     "weight-decay-after-update": (
         DECAY,
@@ -216,6 +235,16 @@ CATALOGUED = {
         {"weights": each("kernel", lambda k: k.flip(*range(k.ndim - 2)))},
     ),
     "conv-same-pads-more-before": (CONV, LARGER_HALF_FIRST),
+    "lstm-gates-read-as-icfo": (LSTM, lstm_order("icfo")),
+    "rnn-weight-grads-overwritten": (RNN, trained_when(lambda name, count: count == 0)),
+    "embedding-repeated-index-overwrites": (EMBEDDING, same_rows(lambda s: ~s.triu(1).any(1))),
+    "attention-scores-not-scaled": (ATTENTION, {"scores": unchanged}),
+    "attention-scaled-by-all-heads": (
+        ATTENTION,
+        {"scores": lambda p, d, heads: p / (d * heads) ** 0.5},
+    ),
+    "attention-causal-flag-ignored": (ATTENTION, forcing(causal=False)),
+    "attention-lengths-ignored": (ATTENTION, {"inputs": without("lengths")}),
 }
 
 UNCATALOGUED = {
@@ -251,4 +280,33 @@ UNCATALOGUED = {
     "last-sample-left-out": (TRANSPOSE, zero_samples(-1)),
     "iofc-and-fast-tanh": (STATE, lstm_order("iofc") | PADE_TANH),
     "rate-ignored-and-epsilon-fixed": (ADADELTA, RATE_OF_ONE | forcing(epsilon=1e-8)),
+    "final-gradient-of-first-sweep-only": (STATE, {"upstream": each("h_n", first_row_only)}),
+    "cell-carry-through-input-gate": (LSTM, carried_through(lambda f, i: i)),
+    "only-recurrent-kernel-gradient-overwritten": (
+        RNN,
+        trained_when(lambda name, count: count == 0 or name != "recurrent_kernel"),
+    ),
+    "weight-gradients-miss-first-step": (RNN, trained_when(lambda name, count: count > 0)),
+    "unit-bias-on-input-gate": (LSTM, unit_bias("i")),
+    "reset-gate-inverted": (GRU, {"gru_gates": lambda z, r: (z, 1 - r)}),
+    "gates-read-as-fico": (LSTM, lstm_order("fico")),
+    "only-first-moment-corrected": (ADAM, {"corrections": lambda b1, b2, t: (1 - b1**t, 1)}),
+    "step-counted-twice": (ADAM, {"count": lambda t: 2 * t}),
+    "decay-with-rate-twice": (DECAY, {"decay_rate": lambda rate, first: rate * rate}),
+    "decay-before-and-after-update": (DECAY, {"late_decay": lambda w, a: w - a * w}),
+    "kernel-flipped-on-last-axis": (CONV, {"weights": each("kernel", lambda k: k.flip(-3))}),
+    "kernel-gradient-flipped": (
+        CONV,
+        {"gradients": each("kernel", lambda k: k.flip(*range(k.ndim - 2)))},
+    ),
+    "first-look-up-wins": (EMBEDDING, same_rows(lambda s: ~s.tril(-1).any(1))),
+    "repeated-look-ups-averaged": (EMBEDDING, same_rows(lambda s: 1 / s.sum(1))),
+    "scores-divided-by-head-size": (ATTENTION, {"scores": lambda p, d, heads: p / d}),
+    "scale-missing-in-backward": (
+        ATTENTION,
+        {"scores": lambda p, d, heads: differentiated_as(p / d**0.5, p)},
+    ),
+    "causal-mask-one-ahead": (ATTENTION, {"is_past": lambda key, query: key <= query + 1}),
+    "first-padded-key-seen": (ATTENTION, {"is_key": lambda key, lengths: key <= lengths}),
+    "mask-after-softmax": (ATTENTION, {"shares": lambda scores, seen: scores.softmax(-1) * seen}),
 }

@@ -1,9 +1,12 @@
-"""Recurrent cells unrolled under autograd, and convolutions through torch's own."""
+"""Layers whose backward pass is autograd's."""
 
 import torch
 from torch.nn import functional
 
 import backproof
+from independent_faults.parts import differentiated_as
+
+SWEEP_WEIGHTS = ("kernel", "recurrent_kernel", "bias", "recurrent_bias")
 
 
 class Autograd(backproof.Layer):
@@ -66,14 +69,13 @@ class Recurrent(Autograd):
         keep = 1
         if training and o["recurrent_dropout"]:
             keep = inputs["recurrent_mask"][row] / (1 - o["recurrent_dropout"])
-        projected = (parts.matmul(x, own["kernel"]) + own.get("bias", 0)).unbind(1)
-        d = own.get("recurrent_bias", x.new_zeros(own["kernel"].shape[1]))
+        no_bias = x.new_zeros(own["kernel"].shape[1])
+        own = {"bias": no_bias, "recurrent_bias": no_bias} | own
         cell, outputs, self.memory = getattr(self, self.node.op), [zeros] * steps, {}
         for count, t in enumerate(parts.times(steps, reverse)):
             old_h, old_c = parts.previous(h, c, count)
-            new_h, new_c = cell(
-                projected[t], old_h, old_h * keep, old_c, own["recurrent_kernel"], d
-            )
+            w, u, b, d = (parts.step_weight(own[name], name, count) for name in SWEEP_WEIGHTS)
+            new_h, new_c = cell(parts.matmul(x[:, t], w) + b, old_h, old_h * keep, old_c, u, d)
             real = parts.is_real(t, count, lengths, reverse)
             h, c = torch.where(real, new_h, h), torch.where(real, new_c, c)
             latest = torch.where(real, new_h, latest if o["padded_output"] == "repeat" else zeros)
@@ -137,6 +139,34 @@ class Convolution(Autograd):
             else:
                 before, after = (0, 0) if padding == "valid" else padding[axis]
                 yield before, (n - 1) * stride + extent - before - sizes[axis] if sizes else after
+
+
+class Attention(Autograd):
+    def compute(self, inputs, weights, training):
+        parts, heads = self.parts, self.options["heads"]
+        query, key, value = (
+            inputs[name].unflatten(-1, (heads, -1)).transpose(1, 2)
+            for name in ("query", "key", "value")
+        )
+        scores = parts.scores(query @ key.mT, query.shape[-1], heads)
+        queries, keys = map(torch.arange, scores.shape[-2:])
+        seen = torch.ones_like(scores, dtype=torch.bool)
+        if self.options["causal"]:
+            seen &= parts.is_past(keys, queries[:, None])
+        if "lengths" in inputs:
+            seen &= parts.is_key(keys, inputs["lengths"].view(-1, 1, 1, 1))
+        return {"y": (parts.shares(scores, seen) @ value).transpose(1, 2).flatten(2)}
+
+
+class Embedding(Autograd):
+    def compute(self, inputs, weights, training):
+        o, indices = self.options, inputs["indices"].flatten()
+        y = weights["table"][indices]
+        y = differentiated_as(y, y * self.parts.look_up_weights(indices)[:, None])
+        if o["padding_index"] is not None:
+            frozen = y.detach() if o["padding_output"] == "stored" else 0
+            y = torch.where(indices[:, None] == o["padding_index"], frozen, y)
+        return {"y": y.reshape(*inputs["indices"].shape, -1)}
 
 
 def pad(x, margins, mode="constant"):

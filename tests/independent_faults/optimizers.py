@@ -75,7 +75,7 @@ class Optimizer(backproof.Updater):
         return self.with_momentum(held, g, rate, sign=-1)
 
     def moments(self, held, g):
-        c1, c2 = (self.parts.correction(self.options[b], self.t) for b in ("beta1", "beta2"))
+        c1, c2 = self.parts.corrections(self.options["beta1"], self.options["beta2"], self.t)
         return self.average(held, "m", g, "beta1"), self.average(held, "v", g * g, "beta2"), c1, c2
 
     def adam(self, held, g, rate):

@@ -7,6 +7,10 @@ def unchanged(value, *context):
     return value
 
 
+def differentiated_as(value, surrogate):
+    return value.detach() + (surrogate - surrogate.detach())
+
+
 ACTIVATIONS = {
     "linear": unchanged,
     "tanh": torch.tanh,
@@ -30,6 +34,7 @@ CORRECT = {
     "matmul": torch.matmul,
     "times": lambda steps, reverse: range(steps)[:: -1 if reverse else 1],
     "is_real": lambda t, count, lengths, reverse: t < lengths,
+    "step_weight": lambda weight, name, count: weight,
     "previous": lambda h, c, count: (h, c),
     "recurrent_product": lambda product, memory, options: product,
     "lstm_gates": lambda z: z.chunk(4, -1),
@@ -44,7 +49,7 @@ CORRECT = {
     "clip": lambda g, limit: g.clamp(-limit, limit),
     "clip_direction": lambda direction, limit: direction,
     "guard": lambda wanted: 1e-6 * wanted,
-    "correction": lambda beta, t: 1 - beta**t,
+    "corrections": lambda beta1, beta2, t: (1 - beta1**t, 1 - beta2**t),
     "stored_v": lambda v, c2: v,
     "adam_denominator": lambda u, epsilon: u.sqrt() + epsilon,
     "look_ahead": lambda g, momentum_term: g + momentum_term,
@@ -54,4 +59,11 @@ CORRECT = {
     # Convolutions.
     "same_total": lambda n, stride, extent: max((-(-n // stride) - 1) * stride + extent - n, 0),
     "before": lambda total: total // 2,
+    # Attention. `size` is the number of features in one head.
+    "scores": lambda products, size, heads: products / size**0.5,
+    "is_past": lambda key, query: key <= query,
+    "is_key": lambda key, lengths: key < lengths,
+    "shares": lambda scores, seen: scores.masked_fill(~seen, -torch.inf).softmax(-1),
+    # Embeddings. The weight of each look-up in its row's gradient.
+    "look_up_weights": lambda indices: torch.ones(len(indices)),
 }
