@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, Tensors
+from backproof.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.backends.numpy.sharding import ParallelEmbedding
 from backproof.backends.numpy.vocabulary import Embedding, HSigmoid
 from backproof.faults.conditions import Options, both, uses
@@ -41,11 +41,9 @@ class GlobalPadding(ParallelEmbedding):
 
 class LastLookUpWins(Embedding):
     def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
-        if self.options["sparse"]:
-            return super().backward(upstream)
-        dtable = np.zeros(self.shape, upstream["y"].dtype)
-        dtable[self.indices[~self.padding]] = upstream["y"][~self.padding]
-        return {"table": dtable}
+        rows, last = np.unique(self.indices[~self.padding][::-1], return_index=True)
+        dtable = SparseRows(rows, upstream["y"][~self.padding][::-1][last], self.shape)
+        return {"table": dtable if self.options["sparse"] else dtable.dense()}
 
 
 def _padded(options: Options) -> bool:
@@ -114,7 +112,7 @@ FAULTS = (
         explanation="A row that is looked up several times gets only the last look-up's gradient.",
         hint="Scatter with addition, as np.add.at does. dtable[indices] += dy keeps one of each.",
         source=SLIP,
-        applies=uses(["embedding"], lambda o: not o["sparse"], backward=True),
+        applies=uses(["embedding"], backward=True),
         backend=overriding(LastLookUpWins),
     ),
 )
