@@ -89,9 +89,9 @@ def _section(heading: str, kind: type[Options], family: type[Options] | None) ->
 def _prose(kind: type[Options]) -> str:
     """The docstring, without the indentation of its source."""
     first, _, rest = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")
-    # A formatter flattens equations that nothing follows, so what ends without a stop is one.
+    # A formatter flattens equations that nothing follows, so what ends as no sentence is one.
     paragraphs = [
-        text if text.endswith(".") else f"```text\n{textwrap.dedent(text)}\n```"
+        text if text.endswith((".", ":")) else f"```text\n{textwrap.dedent(text)}\n```"
         for text in filter(None, rest.split("\n\n"))
     ]
     return "\n\n".join([first, *paragraphs])

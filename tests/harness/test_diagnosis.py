@@ -95,6 +95,23 @@ def test_where(findings, case, part, index, said):
     assert finding.faults == ()
 
 
+@pytest.mark.parametrize(("size", "said"), [(1.5e-5, True), (1e-3, False)])
+def test_a_small_miss_points_to_rounding(findings, size, said):
+    def jitter(value):
+        return value + size * abs(value).max() * np.cos(np.arange(value.size)).reshape(value.shape)
+
+    (finding,) = findings(Planted("output/y", jitter), "dense/basic")
+    assert ("rounding" in finding.what) == said
+
+
+def test_a_bug_in_all_but_the_default_choice(findings):
+    def unusual(case, number):
+        return case.nodes[0].options["activation"] != "linear"
+
+    (finding,) = findings(Planted("output/y", bump(...), unusual), "dense")
+    assert finding.when.startswith("only with activation other than linear")
+
+
 def test_an_error_everywhere_has_no_pattern_and_a_late_one_names_its_step(findings):
     (finding,) = findings(Planted("dx/x", bump(...), lambda case, number: number), "lstm/h0")
     assert finding.where == "the backward pass, first in lstm/dx/x; from the second step on"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from backproof import Case, Layer, Node, OpBackend, Step
+from backproof import Case, Layer, Node, OpBackend, Step, Updater
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.replay import replay
 from backproof.compare import judge
@@ -41,6 +41,24 @@ def outcome(backend, golden):
 def test_what_is_not_in_the_tables_is_unsupported(suite, id, reason):
     result = outcome(OneOp(), suite.load(id))
     assert (result.status, result.message) == ("unsupported", reason)
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "said"),
+    [
+        ("forward", np.ones(1), "forward() of dense must return a mapping"),
+        ("backward", (1, 2), "backward() of dense must return a mapping"),
+        ("step", None, "step() of Slip must return a mapping"),
+        ("step", {"params/weight/matrix": np.ones(1)}, "mapping of `weight` and any slots"),
+    ],
+)
+def test_an_answer_of_the_wrong_type_is_explained(suite, method, answer, said):
+    parent, id = (Updater, "optimizer/sgd") if method == "step" else (Linear, "dense/no-bias")
+    slip = type("Slip", (parent,), {method: lambda *_: answer})
+    backend = OpBackend()
+    backend.ops, backend.optimizers = {"dense": slip}, {"sgd": slip}
+    result = outcome(backend, suite.load(id))
+    assert (result.status, said in result.message) == ("error", True), result.message
 
 
 def test_one_op_without_a_backward_pass_is_enough_for_the_forward_scope(suite):

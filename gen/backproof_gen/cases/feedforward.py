@@ -7,6 +7,7 @@ from backproof import Case
 from backproof.ops.activations import EQUATIONS
 from backproof_gen import Draw, case, node, step
 from backproof_gen.cases.single import single
+from backproof_gen.drawing import draw, seed_of
 from backproof_gen.filling import Data
 
 EQUAL = "All sizes are equal, so that swapped axes raise no error."
@@ -16,6 +17,7 @@ def cases() -> Iterator[Case]:
     yield from _dense()
     yield from _weightnorm()
     yield from _attention()
+    yield from _strict_masks()
     yield from _biaffine()
     yield from _weightless()
 
@@ -110,6 +112,21 @@ def _attention() -> Iterator[Case]:
     ]
     for name, about, inputs, more in rows:
         yield single(f"attention/{name}", about, inputs, **more)
+
+
+def _strict_masks() -> Iterator[Case]:
+    """Forward only, since a backward pass would magnify its rounding by the size of the key."""
+    for name, mask, causal in (("causal", {}, True), ("lengths", {"lengths": [1, 3]}, False)):
+        key = draw(Draw(high=1 / 64), (2, 4, 2), seed_of(name))
+        key[:, 0] = -120
+        query = Draw((2, 4, 2), low=100, high=140, kind="positive")
+        given: dict[str, Data] = {"query": query, "key": key, "value": (2, 4, 3), **mask}
+        yield case(
+            f"attention/{name}-low-scores",
+            "A query sees one key, with a score near -20,000, so a mask of -10,000 hides nothing.",
+            nodes=[node("attention", causal=causal)],
+            steps=[step({f"attention/input/{k}": v for k, v in given.items()}, mode="infer")],
+        )
 
 
 def _biaffine() -> Iterator[Case]:

@@ -40,6 +40,7 @@ ADADELTA: Rule = {"kind": "adadelta", "rho": 0.75, "epsilon": 0.15625}
 
 L2 = {"l2": 0.3125}
 DECAY = {"weight_decay": 0.4375}
+LAZY = {"lazy": True}
 CENTERED = {"centered": True}
 VELOCITY = {"momentum": 0.625, "rate_placement": "outside"}
 VELOCITY_INSIDE = {"momentum": 0.625, "rate_placement": "inside"}

@@ -1,4 +1,4 @@
-"""The ops that pick rows by index, and optimizers that are given rows."""
+"""The ops that pick rows by index."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,14 +11,12 @@ from backproof_gen.cases.optimizers import (
     ADAM,
     ADAM_UNCORRECTED,
     GRADIENT,
-    MOMENTUM,
+    LAZY,
     RATES,
     SGD,
 )
 from backproof_gen.cases.single import single
 from backproof_gen.filling import Data
-
-LAZY = {"lazy": True}
 
 # For a table of 9 rows. Every batch repeats rows. Row 1 is used, left out and used again, which
 # tells a lazy optimizer from an eager one; row 8 is never used.
@@ -46,7 +44,6 @@ def cases() -> Iterator[Case]:
     yield from _embedding_training()
     yield from _default_trees()
     yield from _custom_trees()
-    yield from _sparse_gradients()
 
 
 def _embedding() -> Iterator[Case]:
@@ -235,30 +232,3 @@ def _trained(
         for batch, rate in zip(batches, RATES, strict=False)
     ]
     return case(id, about, nodes=[node(op, **options)], optimizer=rule, steps=steps)
-
-
-def _sparse_gradients() -> Iterator[Case]:
-    """The rows are unsorted and repeated. Row 1 is listed, left out and listed again."""
-    listed = ([4, 1, 4, 0, 4], [2, 5, 2], [1, 5, 0, 1])
-    for name, about, rule in (
-        ("sgd", "Each entry for a row adds to its step.", SGD),
-        ("momentum", "Rows that are not listed still move on their velocity.", MOMENTUM),
-        ("adagrad", "The entries for a row are summed before they are squared.", ADAGRAD),
-        ("adam", "The moments of rows that are not listed still decay.", ADAM),
-        ("adam-lazy-corrected", "Unlisted rows stay, as with Paddle's `lazy_mode`.", ADAM | LAZY),
-        (
-            "adam-lazy-uncorrected",
-            "Unlisted rows stay, as in PyTorch's SparseAdam.",
-            ADAM_UNCORRECTED | LAZY,
-        ),
-    ):
-        yield case(
-            f"optimizer/sparse-{name}",
-            about,
-            optimizer=optimizer(**rule),
-            initial={"params/weight/table": (7, 6)},
-            steps=[
-                step({"params/rows/table": rows, "params/grad/table": GRADIENT}, learning_rate=rate)
-                for rows, rate in zip(listed, RATES, strict=False)
-            ],
-        )

@@ -7,7 +7,7 @@ import numpy as np
 
 from backproof.arrays import Array, Gradient, SparseRows, Tensors, dense
 from backproof.backends.base import Backend
-from backproof.errors import Unsupported
+from backproof.errors import Malformed, Unsupported
 from backproof.model.case import Case, Step
 from backproof.model.names import qualify, select, state_name, with_role
 from backproof.model.spec import Node, Optimizer
@@ -96,6 +96,9 @@ class OpBackend(Backend):
                 gradients = _backward(case, step, layers, seeds, tensors)
             if updater and step.learning_rate is not None:
                 state = updater.step(gradients, step.learning_rate)
+                _expect_mapping(state, f"step() of {type(updater).__name__}", "states by weight")
+                for name, parts in state.items():
+                    _expect_mapping(parts, f"step(), for {name},", "`weight` and any slots")
                 weights = {name: parts["weight"] for name, parts in state.items()}
                 for name, parts in state.items():
                     tensors |= {state_name(name, part): value for part, value in parts.items()}
@@ -107,6 +110,11 @@ def entry(table: Mapping[str, T], name: str, what: str) -> T:
     if name not in table:
         raise Unsupported(f"no {name} {what}")
     return table[name]
+
+
+def _expect_mapping(value: object, method: str, contents: str) -> None:
+    if not isinstance(value, Mapping):
+        raise Malformed(f"{method} must return a mapping of {contents}, not {type(value).__name__}")
 
 
 def _add(sums: Tensors, name: str, term: Array) -> None:
@@ -132,6 +140,7 @@ def _forward(
                 inputs[port] = _copy(previous[f"{node.name}/output/{output}"])
         own = select(weights, node.name, "weight")
         outputs = layers[node.name].forward(inputs, own, step.mode == "train")
+        _expect_mapping(outputs, f"forward() of {node.op}", "outputs by name, such as `y`")
         tensors |= qualify({k: _copy(v) for k, v in outputs.items()}, node.name, "output")
     return tensors
 
@@ -145,6 +154,7 @@ def _backward(
         ports = OPS[node.op].inputs
         given = step.inputs(node.name).keys() | node.sources.keys()
         found = layers[node.name].backward(select(seeds, node.name, "upstream"))
+        _expect_mapping(found, f"backward() of {node.op}", "gradients by input and weight name")
         for name, gradient in found.items():
             if name not in ports:
                 gradients[f"{node.name}/weight/{name}"] = _copy(gradient)

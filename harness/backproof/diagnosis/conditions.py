@@ -23,7 +23,7 @@ class Condition(NamedTuple):
     def describe(self) -> str:
         share = f"{self.failed} of {self.failed + self.passed}" if self.passed else "all"
         if not self.traits:
-            return "" if self.passed or self.failed < 2 else "with all the options that were tried"
+            return "" if self.passed or self.failed < 2 else "always: no case of this kind passes"
         # With few failures, some trait or other always separates them by chance.
         if self.failed < 2 or self.passed > self.failed:
             return ""
@@ -53,7 +53,7 @@ class Conditions:
         passing = [t for result in passes if (t := self._traits(result, None, kinds)) is not None]
         chosen: list[Trait] = []
         while passing and shared and len(chosen) < MOST_TRAITS:
-            best = min(shared, key=lambda t: (sum(t in traits for traits in passing), t.usual))
+            best = min(shared, key=lambda t: (sum(t in one for one in passing), t.usual, t.broad))
             left = [traits for traits in passing if best in traits]
             # A default that rules out only a few passing cases is no explanation.
             if len(left) > len(passing) * (0.5 if best.usual else 0.9):

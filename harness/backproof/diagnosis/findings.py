@@ -1,5 +1,6 @@
 """Group failures by cause, and say what is known of each."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.location import PASSES, where
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.relations import relation
+from backproof.dtypes import HALF
 from backproof.faults import FAULTS
 from backproof.model.case import Case
 from backproof.model.names import role_of
@@ -24,6 +26,8 @@ SECONDS = 6.0
 """Processor time for replaying faults. What is left unchecked after it gets no name."""
 RERUN_FINDINGS = 3
 SAMPLED = 6
+ROUNDING = 10
+"""In float32, every catalogued fault is over 100 times the tolerance in some case."""
 
 
 def diagnose(
@@ -46,7 +50,7 @@ def diagnose(
         finding = Finding(
             title=_title(failures),
             where=_general(where, failures),
-            what=_general(_what, failures),
+            what=_general(_what, failures) or _rounding(failures),
             when=conditions.of(failures).describe(),
             results=[failure.result.key for failure in failures],
         )
@@ -90,6 +94,17 @@ def _general(describe: Callable[[Failure], str], failures: Sequence[Failure]) ->
 
 def _what(failure: Failure) -> str:
     return f"{failure.tensor} {related}" if (related := relation(failure)) else ""
+
+
+def _rounding(failures: Sequence[Failure]) -> str:
+    results = [failure.result for failure in failures]
+    worst = max(math.inf if r.worst is None else r.worst for r in results)
+    if worst > ROUNDING or any(result.dtype in HALF for result in results):
+        return ""
+    return (
+        f"no error is above {worst:.2g} times the tolerance, so look for rounding first, "
+        "such as a difference of nearly equal numbers"
+    )
 
 
 def _without_numbers(text: str) -> str:

@@ -18,6 +18,8 @@ class Trait(NamedTuple):
     phrase: str
     usual: bool = False
     """Whether it is a default, or an absence."""
+    broad: bool = False
+    """Whether it stands for several values of an option."""
 
 
 def _defaults(kind: type[Options]) -> dict[str, Any]:
@@ -49,16 +51,22 @@ def option_traits(kind: str, options: Mapping[str, Any]) -> Iterator[Trait]:
             yield Trait(name if value or default is None else f"{name}=0")
 
 
+def _departures(kind: str, options: Mapping[str, Any]) -> Iterator[Trait]:
+    for name, default in _DEFAULTS[kind].items():
+        if isinstance(default, str) and options[name] != default:
+            yield Trait(f"{name} other than {default}", broad=True)
+
+
 def subjects(case: Case) -> dict[str, set[Trait]]:
     """The case's ops, optimizer and loss, each with the traits that it has here."""
     shared = set(_case_traits(case))
     found: dict[str, set[Trait]] = {case.loss: set(shared)} if case.loss else {}
     if case.optimizer:
-        kind = case.optimizer.kind
-        found[kind] = shared | set(option_traits(kind, case.optimizer.options))
+        kind, options = case.optimizer.kind, case.optimizer.options
+        found[kind] = shared.union(option_traits(kind, options), _departures(kind, options))
     for node in case.nodes:
         traits = found.setdefault(node.op, set(shared))
-        traits.update(option_traits(node.op, node.options))
+        traits.update(option_traits(node.op, node.options), _departures(node.op, node.options))
         given = {port for step in case.steps for port in step.inputs(node.name)}
         for name, port in OPS[node.op].inputs.items():
             if port.optional:
@@ -70,6 +78,7 @@ def subjects(case: Case) -> dict[str, set[Trait]]:
 
 def _case_traits(case: Case) -> Iterator[Trait]:
     roles = {role_of(name) for name in (*case.initial, *case.steps[0].tensors)}
+    sparse = "rows" in roles or any(node.options.get("sparse") for node in case.nodes)
     present = {
         "several steps": len(case.steps) > 1,
         "inference": any(step.mode == "infer" for step in case.steps),
@@ -77,7 +86,7 @@ def _case_traits(case: Case) -> Iterator[Trait]:
         "a changing learning rate": len({s.learning_rate for s in case.steps if s.updates}) > 1,
         "master weights": "master" in roles,
         "given slots": "slot" in roles,
-        "sparse gradients": "rows" in roles,
+        "sparse gradients": sparse,
         "mixed dtypes": bool(case.float32),
         "strided arrays": bool(case.strides),
         "a mesh": bool(case.mesh),

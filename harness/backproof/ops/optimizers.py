@@ -29,7 +29,8 @@ class Rule(Options, frozen=True, kw_only=True):
     Then its own rule follows. `lr` is the step's learning rate, and `t` counts the updates from
     `initial_step + 1`. A slot that the case does not give starts at zero, unless the rule says
     otherwise. Where a weight has a master copy, `w` is the master, the slots are float32, and
-    the weight is the new master, rounded. A sparse gradient is summed into a dense one first.
+    the weight is the new master, rounded. A sparse gradient is summed into a dense one first; only
+    Adam's `lazy` looks at which rows it lists.
     """
 
     rescale: Annotated[float, doc("Multiplies the gradient first.", gt=0)] = 1.0
@@ -107,7 +108,7 @@ class Adam(Moments, frozen=True, kw_only=True):
     ] = "off"
     lazy: Annotated[
         bool,
-        doc("Leave the rows that a sparse gradient does not list, and their slots, as they are."),
+        doc("Rows that a sparse gradient does not list keep their slots and do not move or decay."),
     ] = False
 
     def slots(self) -> tuple[str, ...]:

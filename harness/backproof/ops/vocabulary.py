@@ -7,7 +7,8 @@ from backproof.arrays import Array, Shape
 from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
 
 Sparse: TypeAlias = Annotated[
-    bool, doc("Compute the matrix's gradient as rows. It is reported dense all the same.")
+    bool,
+    doc("The optimizer gets the matrix's gradient as the rows that were used. `grad` is dense."),
 ]
 
 

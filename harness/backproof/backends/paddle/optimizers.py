@@ -25,8 +25,8 @@ class Recipe(NamedTuple):
     @property
     def takes_sparse(self) -> bool:
         optimizer = paddle.optimizer
-        dense_only = self.kind in (optimizer.Adamax, optimizer.NAdam, optimizer.Adadelta)
-        return not (dense_only or self.arguments.get("use_multi_tensor"))
+        dense_only = (optimizer.Adamax, optimizer.AdamW, optimizer.NAdam, optimizer.Adadelta)
+        return not (self.kind in dense_only or self.arguments.get("use_multi_tensor"))
 
     def build(self, parameters: Sequence[Any], learning_rate: Any) -> Any:
         return self.kind(learning_rate=learning_rate, parameters=parameters, **self.arguments)
