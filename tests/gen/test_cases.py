@@ -193,6 +193,26 @@ def test_each_rule_is_resumed_from_all_its_slots(suite):
     assert resumed == set(OPTIMIZERS)
 
 
+@pytest.mark.parametrize("role", ["master", "rows"])
+def test_each_rule_meets_masters_and_sparse_gradients(suite, role):
+    cases = family(suite, "optimizer")
+    having = (c for c in cases if role in map(role_of, c.initial | c.steps[0].tensors))
+    assert {case.optimizer.kind for case in having} == set(OPTIMIZERS)
+
+
+@pytest.mark.parametrize("option", ["clip_value", "clip_norm", "l2"])
+def test_each_preparation_meets_rescaling_and_sparse_gradients(suite, option):
+    using = [case for case in family(suite, "optimizer") if case.optimizer.options[option]]
+    assert any(case.optimizer.options["rescale"] != 1 for case in using)
+    assert any("rows" in map(role_of, case.steps[0].tensors) for case in using)
+
+
+def test_each_layer_with_weights_gets_a_strided_upstream_gradient(suite):
+    alone = [case for case in suite if len(case.nodes) == 1]
+    strided = {case.nodes[0].op for case in alone if "upstream" in map(role_of, case.strides)}
+    assert strided >= {case.nodes[0].op for case in alone if case.weights}
+
+
 def test_gradients_that_feed_a_master_are_exact_in_16_bits(suite):
     mastered = [case for case in suite if any(role_of(name) == "master" for name in case.initial)]
     assert mastered

@@ -122,6 +122,21 @@ def _conv_edges() -> Iterator[Case]:
     yield _conv("depthwise-multiplier", about, (2, 7, 5, 3), 6, (3, 2), groups=3, strides=(2, 2))
     about = "A 1x1 kernel, which is often a plain matrix product."
     yield _conv("pointwise", about, (2, 3, 4, 5), 6, (1, 1))
+    about = "A 1x1 kernel with a stride, as in a residual shortcut, is no plain product."
+    yield _conv("pointwise-stride", about, (2, 5, 4, 3), 6, (1, 1), strides=(2, 2))
+    about = "A 1x1 kernel with padding and groups is no plain product."
+    yield _conv("pointwise-explicit-groups", about, (2, 3, 2, 4), 6, (1, 1), padding=PADS, groups=2)
+    yield _conv(
+        "depthwise-dilation-first",
+        "One dilated filter for each channel, with channels first.",
+        (2, 4, 6, 5),
+        4,
+        (3, 3),
+        groups=4,
+        dilation=(2, 2),
+        padding=((2, 2), (2, 2)),
+        channels_first=True,
+    )
     about = "A 1x1 kernel that is a slice of a larger array."
     yield _conv(
         "pointwise-offset-kernel", about, (2, 3, 4, 5), 6, (1, 1), views={"weight/kernel": "offset"}
@@ -163,6 +178,12 @@ def _conv_edges() -> Iterator[Case]:
 def _conv_ranks() -> Iterator[Case]:
     about = "One axis, with a stride and `same` padding."
     yield _conv("1d-same-stride", about, (2, 10, 4), 5, (3,), padding="same", strides=(2,))
+    about = "One axis, with one filter for each channel and reflected borders."
+    reflected: dict[str, Any] = {"padding": PADS[:1], "padding_mode": "reflect"}
+    yield _conv("1d-depthwise-reflect", about, (2, 7, 3), 3, (4,), groups=3, **reflected)
+    about = "Three axes with repeated borders."
+    repeated: dict[str, Any] = {"padding": ((1, 1),) * 3, "padding_mode": "replicate"}
+    yield _conv("3d-replicate", about, (2, 3, 2, 4, 2), 1, (2, 3, 2), **repeated)
     yield _conv(
         "1d-causal",
         "One dilated axis, padded only before, with groups and channels first.",

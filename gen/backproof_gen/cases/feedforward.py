@@ -11,6 +11,7 @@ from backproof_gen.drawing import draw, seed_of
 from backproof_gen.filling import Data
 
 EQUAL = "All sizes are equal, so that swapped axes raise no error."
+TILES = "The edge of the mask lies past the first tile of keys."
 
 
 def cases() -> Iterator[Case]:
@@ -109,6 +110,8 @@ def _attention() -> Iterator[Case]:
             _projections(1, 3, 67, 4, 2),
             {"heads": 2, "then": _projections(2, 1, 5, 4, 2)},
         ),
+        ("causal-tiles", TILES, _projections(1, 67, 67, 2, 1), {"causal": True}),
+        ("lengths-tiles", TILES, _projections(2, 3, 67, 2, 1) | {"lengths": [35, 66]}, {}),
     ]
     for name, about, inputs, more in rows:
         yield single(f"attention/{name}", about, inputs, **more)
@@ -166,6 +169,13 @@ def _weightless() -> Iterator[Case]:
             "positional_encoding",
             {"x": (2, 4, 7)},
             {"base": 50.0},
+        ),
+        (
+            "positional-encoding-long",
+            "Positions past 256, which bfloat16 cannot count.",
+            "positional_encoding",
+            {"x": (1, 261, 2)},
+            {},
         ),
         ("add", "Both terms get the whole gradient.", "add", x | {"other": (2, 5, 6)}, {}),
         ("concat", "The gradient is cut unequally.", "concat", x | {"other": (2, 5, 3)}, {}),

@@ -3,8 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from backproof import Case
 from backproof_gen import Draw, case, node, optimizer, step
+from backproof_gen.drawing import draw, seed_of
+from backproof_gen.filling import Data
 
 MSE, SIGMOID, SOFTMAX = "mse", "sigmoid_cross_entropy", "softmax_cross_entropy"
 
@@ -36,6 +40,7 @@ RATES = (0.375, 0.25, 0.1875, 0.125, 0.125, 0.09375, 0.09375, 0.0625, 0.0625, 0.
 def cases() -> Iterator[Case]:
     yield from _classics()
     yield from _losses()
+    yield from _softmax()
     yield from _architectures()
     yield from _schedules()
 
@@ -97,6 +102,33 @@ def _losses() -> Iterator[Case]:
             rule,
             count=count,
         )
+
+
+def _softmax() -> Iterator[Case]:
+    smoothed = np.full((3, 67), 1 / 128)
+    smoothed[range(3), [65, 2, 40]] = 62 / 128
+    yield _train(
+        "dense-softmax-smoothed",
+        "Labels that are not one-hot, over 67 classes, which leave a vector tail.",
+        [node("dense", units=67)],
+        SOFTMAX,
+        "sgd",
+        count=1,
+        x=Draw((3, 2), high=2),
+        given={"label": smoothed},
+    )
+    x, kernel = draw(Draw(), (3, 4), seed_of("x")), draw(Draw(), (4, 5), seed_of("kernel"))
+    x[:, 0], kernel[0] = (-8, 0.5, 8), 8
+    yield _train(
+        "dense-softmax-rows-apart",
+        "The samples' logits lie 128 apart, so each needs its own maximum taken out.",
+        [node("dense", units=5)],
+        SOFTMAX,
+        "sgd",
+        count=1,
+        given={"dense/input/x": x},
+        initial={"dense/weight/kernel": kernel},
+    )
 
 
 def _architectures() -> Iterator[Case]:
@@ -234,11 +266,11 @@ def _train(
     *,
     count: int = 3,
     x: Draw | None = None,
-    given: dict[str, list[int]] | None = None,
-    initial: dict[str, Draw] | None = None,
+    given: dict[str, Data] | None = None,
+    initial: dict[str, Data] | None = None,
 ) -> Case:
     """Train on new data at each step. The golden stores the first two steps and the last."""
-    inputs: dict[str, Draw | list[int]] = {f"{nodes[0].node.name}/input/x": x or Draw((4, 5, 2))}
+    inputs: dict[str, Data] = {f"{nodes[0].node.name}/input/x": x or Draw((4, 5, 2))}
     inputs |= given or {}
     return case(
         f"model/{name}",

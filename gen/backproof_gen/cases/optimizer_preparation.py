@@ -1,4 +1,4 @@
-"""Each update rule with each way of preparing a gradient: rescaling, clipping and the L2 term.
+"""Each update rule with each way of preparing its input: rescaling, clipping, the L2 term, masters.
 
 A fused kernel has its own copy of that preparation, so one rule cannot vouch for another.
 `optimizers.py` covers SGD, and the L2 term of the other rules.
@@ -10,7 +10,7 @@ from dataclasses import replace
 from backproof import Case
 from backproof_gen import Draw
 from backproof_gen.cases import optimizers
-from backproof_gen.cases.optimizers import GLOBAL, GUARD, L2, RATES, TINY, row
+from backproof_gen.cases.optimizers import GLOBAL, GUARD, L2, RATES, SHORT, TINY, row
 
 RULES = (
     optimizers.ADAM,
@@ -25,6 +25,13 @@ RULES = (
 
 
 def cases() -> Iterator[Case]:
+    yield from _each_alone()
+    yield from _rescaled_first()
+    yield from _long_norms()
+    yield from _masters()
+
+
+def _each_alone() -> Iterator[Case]:
     for rule in RULES:
         kind = rule["kind"]
         yield row(
@@ -60,3 +67,44 @@ def cases() -> Iterator[Case]:
         optimizers.LION | {"l2": 2.5},
         weights=TINY,
     )
+
+
+def _rescaled_first() -> Iterator[Case]:
+    """As after loss scaling."""
+    momentum, adam, norm = optimizers.MOMENTUM, optimizers.ADAM, {"clip_norm": 1.25}
+    limited = "The limit applies to the norm of the rescaled gradient."
+    for name, about, rule in (
+        *((f"{r['kind']}-rescale-l2", "The L2 term is not rescaled.", r | L2) for r in RULES),
+        ("momentum-rescale-clip-global-norm", limited, momentum | norm | GLOBAL),
+        ("momentum-rescale-clip-guard", limited, momentum | norm | GUARD),
+        ("adam-rescale-clip-tensor-norm", limited, adam | norm),
+        ("adam-rescale-clip-guard", limited, adam | norm | GUARD),
+    ):
+        scaled = rule | {"rescale": 1 / 64}
+        yield row(name, about, scaled, weights=TINY, scales=(64, 16, 128), rates=RATES[:3])
+
+
+def _long_norms() -> Iterator[Case]:
+    clipped = optimizers.SGD | {"clip_norm": 12.0}
+    for name, rule in (
+        ("sgd-clip-tensor-norm", clipped),
+        ("sgd-clip-guard", clipped | GUARD),
+        ("lamb", optimizers.LAMB),
+    ):
+        about = "The norm of 1,155 elements is summed over more than one block."
+        weights = {"matrix": Draw((33, 35))}
+        yield row(f"{name}-blocks", about, rule, weights=weights, rates=RATES[:1])
+
+
+def _masters() -> Iterator[Case]:
+    for rule in (optimizers.SGD, *RULES):
+        if rule is not optimizers.ADAM:
+            yield row(
+                f"{rule['kind']}-masters",
+                "The rule reads the masters, which hold digits that the 16-bit weights lack.",
+                rule,
+                weights=TINY,
+                gradient=SHORT,
+                rates=RATES[:3],
+                masters=True,
+            )

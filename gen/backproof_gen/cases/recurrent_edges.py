@@ -13,6 +13,7 @@ def cases() -> Iterator[Case]:
         yield from _sizes(op)
         yield from _hard_numbers(op)
         yield from _calls(op)
+        yield from _inference(op)
     yield from _cell_state()
     for words in ("resetbefore", "state-resetbefore"):
         yield recurrent_case("gru", words, words, "The original GRU, the only one that some have.")
@@ -140,6 +141,14 @@ def _calls(op: str) -> Iterator[Case]:
         "Inference ignores the recurrent mask and does not rescale.",
         calls=[Call(mode="infer")] * 2,
     )
+
+
+def _inference(op: str) -> Iterator[Case]:
+    rows = ["stacked-bidirectional-lengths-timemajor-state-bias2", "reverse-lengths-bias0-last"]
+    rows += {"rnn": ["relu"], "lstm": ["hardgates"], "gru": ["resetbefore"]}[op]
+    for words in rows:
+        why = "Inference often has a kernel of its own, which saves nothing for a backward pass."
+        yield recurrent_case(op, f"infer-{words}", words, why, calls=[Call(mode="infer")])
 
 
 def _cell_state() -> Iterator[Case]:

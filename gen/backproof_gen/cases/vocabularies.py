@@ -79,6 +79,13 @@ def _embedding() -> Iterator[Case]:
         rows=5,
         units=67,
     )
+    yield single(
+        "embedding/large-indices",
+        "Indices that neither a byte nor a 16-bit floating-point type holds.",
+        {"indices": [257, 2049, 3, 2051]},
+        rows=2053,
+        units=1,
+    )
     yield case(
         "embedding/load-exact",
         "A table of 10,000 elements is loaded and comes back bit for bit.",
