@@ -22,7 +22,7 @@ def _layers() -> Iterator[Case]:
     for op in ("rnn", "lstm", "gru"):
         yield recurrent_case(op, NAME, "state", ABOUT, calls=[Call()])
     for op in ("conv", "conv_transpose"):
-        yield single(f"{op}/{NAME}", ABOUT, {"x": (2, 5, 4, 3)}, filters=6, kernel_size=(3, 2))
+        yield single(f"{op}/{NAME}", ABOUT, {"x": (3, 5, 4, 2)}, filters=6, kernel_size=(3, 2))
     for op in ("dense", "weightnorm_dense"):
         yield single(f"{op}/{NAME}", ABOUT, {"x": (4, 3)}, units=5)
     yield single(f"row_conv/{NAME}", ABOUT, {"x": (2, 6, 4)}, context=3)

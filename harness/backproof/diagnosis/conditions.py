@@ -35,22 +35,34 @@ class Conditions:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self._subjects: dict[str, dict[str, set[Trait]]] = {}
+        self._forward_only: set[str] = set()
 
     def of(self, failures: Sequence[Failure]) -> Condition:
         """For wrong numbers, only the traits of what goes wrong first count."""
         failing = [self._traits(f.result, f.golden, {f.subject}) or set() for f in failures]
-        return self._separate(failing, {failure.subject for failure in failures})
+        training = all(failure.phase in ("backward", "update") for failure in failures)
+        return self._separate(failing, {failure.subject for failure in failures}, training)
 
     def of_results(self, results: Sequence[Result]) -> Condition:
         """For errors and crashes, which do not tell where they happened."""
         kinds = {kind for result in results for kind in self._subjects_of(result, None)}
         return self._separate([self._traits(r, None, kinds) or set() for r in results], kinds)
 
-    def _separate(self, failing: Sequence[set[Trait]], kinds: set[str]) -> Condition:
-        """Choose greedily among the traits that all the failures share."""
+    def _separate(
+        self, failing: Sequence[set[Trait]], kinds: set[str], training: bool = False
+    ) -> Condition:
+        """Choose greedily among the traits that all the failures share.
+
+        A case that only runs forward says nothing about a bug in training.
+        """
         shared = sorted(set.intersection(*failing))
         passes = evenly(self.evidence.passes, MOST_PASSES)
-        passing = [t for result in passes if (t := self._traits(result, None, kinds)) is not None]
+        passing = [
+            traits
+            for result in passes
+            if (traits := self._traits(result, None, kinds)) is not None
+            and not (training and result.case in self._forward_only)
+        ]
         chosen: list[Trait] = []
         while passing and shared and len(chosen) < MOST_TRAITS:
             best = min(shared, key=lambda t: (sum(t in one for one in passing), t.usual, t.broad))
@@ -75,4 +87,6 @@ class Conditions:
         if result.case not in self._subjects:
             case = (golden or self.evidence.golden(result.case)).case
             self._subjects[result.case] = subjects(case)
+            if not any(step.differentiates or step.updates for step in case.steps):
+                self._forward_only.add(result.case)
         return self._subjects[result.case]
