@@ -39,9 +39,16 @@ class Target:
     def worst(self, actual: Array) -> float:
         got, wanted = actual.reshape(-1), self.expected.reshape(-1)
         return max(
-            float(self._ratios(got[at : at + CHUNK], wanted[at : at + CHUNK]).max())
+            self._worst(got[at : at + CHUNK], wanted[at : at + CHUNK])
             for at in range(0, got.size, CHUNK)
         )
+
+    def _worst(self, actual: Array, expected: Array) -> float:
+        if self.absolute and not self.relative:  # The usual rule needs only the largest error.
+            with np.errstate(all="ignore"):
+                error = float(abs(np.subtract(actual, expected, dtype=np.float64)).max())
+            return math.inf if math.isnan(error) else error / self.absolute
+        return float(self._ratios(actual, expected).max())
 
     def _ratios(self, actual: Array, expected: Array) -> Array:
         allowed = self.absolute + self.relative * abs(expected) if self.relative else self.absolute

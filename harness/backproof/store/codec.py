@@ -1,6 +1,5 @@
 """A golden as the bytes of its file, and back. docs/goldens.md describes the format."""
 
-import math
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -142,8 +141,7 @@ def _json(datasets: Datasets, name: str, kind: type[T]) -> T:
 def _numbers(datasets: Datasets, name: str) -> Array:
     if (array := datasets[name]).dtype.kind == "S":
         raise Unreadable(f"{name} holds text, not numbers")
-    # Unlike `isfinite` of the array, its extremes need no memory. NaN spreads to both.
-    if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+    if not np.isfinite(array).all():
         raise Unreadable(f"{name} holds a value that is not finite")
     return array
 

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import h5py
 import numpy as np
@@ -11,7 +12,11 @@ import numpy as np
 from backproof.arrays import Array
 from backproof.store.seal import SIZE, Unreadable
 
-_NUMBERS = ("<f4", "<f8", "<i8")
+_NUMBERS = (
+    (h5py.h5t.IEEE_F64LE, np.dtype("<f8")),
+    (h5py.h5t.IEEE_F32LE, np.dtype("<f4")),
+    (h5py.h5t.STD_I64LE, np.dtype("<i8")),
+)
 _COPY_LIMIT = 1 << 22
 
 
@@ -35,20 +40,21 @@ class Datasets:
 
     def __init__(self, file: h5py.h5f.FileID, data: memoryview) -> None:
         self._file, self._data, self._unread = file, data, len(data)
+        self._links = file.links
 
     def __getitem__(self, name: str) -> Array:
         if "/" in name:  # HDF5 would follow any link on the way
             raise Unreadable(f"{name} is a path, which may lead through a link")
         try:
-            if self._file.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
+            if self._links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
                 raise Unreadable(f"{name} is a link")
             dataset = h5py.h5d.open(self._file, name.encode())
-            dtype, shape = dataset.dtype, dataset.shape
+            dtype, shape = _dtype(dataset.get_type()), dataset.get_space().get_simple_extent_dims()
             # External, virtual, chunked and unwritten datasets have no offset.
             offset = dataset.get_offset() if dataset.get_storage_size() else None
         except (KeyError, OSError, RuntimeError, TypeError, ValueError):
             raise Unreadable(f"it has no readable dataset {name!r}") from None
-        if offset is None or shape is None or (dtype.kind != "S" and dtype.str not in _NUMBERS):
+        if offset is None or shape is None or dtype is None:
             raise Unreadable(f"{name} is not plain data stored in one piece inside the file")
         size = math.prod(shape) * dtype.itemsize
         if offset + size > len(self._data):
@@ -57,6 +63,14 @@ class Datasets:
         if self._unread < 0:  # The same bytes under many names would be read and copied for each.
             raise Unreadable("its datasets together are larger than the file")
         return np.ndarray(shape, dtype, self._data, offset)
+
+
+def _dtype(stored: h5py.h5t.TypeID) -> np.dtype[Any] | None:
+    """One of our numbers, or text. Comparing types is quicker than having h5py translate them."""
+    for known, dtype in _NUMBERS:
+        if stored.equal(known):
+            return dtype
+    return stored.dtype if stored.dtype.kind == "S" else None
 
 
 @contextmanager
