@@ -44,6 +44,7 @@ def statuses(report):
     return {result["case"]: result["status"] for result in report["results"]}
 
 
+@pytest.mark.slow
 def test_a_baseline_is_written_met_and_then_outgrown(check):
     gated = ("*/basic", "--baseline", "b.toml")
     assert check("patchy.py:Patchy", *gated, "--update-baseline").returncode == 0
@@ -53,6 +54,7 @@ def test_a_baseline_is_written_met_and_then_outgrown(check):
     assert (fixed.returncode, fixed.stdout.count("now passes")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_shards_merge_into_the_whole_run_and_none_may_be_missing(cli, check, tmp_path):
     run = ("patchy.py:Patchy", "*/basic", "optimizer/sgd*")
     whole = check(*run).report
@@ -80,6 +82,7 @@ def test_a_bad_or_empty_shard_is_no_verdict(cli, shard):
     assert cli("check", "numpy", "lstm/basic", "--shard", shard).returncode == 2
 
 
+@pytest.mark.slow
 def test_against_compares_the_backends_with_each_other(check):
     same = check("patchy.py:Patchy", "*/basic", "--against", "patchy.py:Patchy")
     assert (same.returncode, statuses(same.report)["lstm/basic"]) == (0, "pass")

@@ -240,6 +240,7 @@ FAULTY = """
 """
 
 
+@pytest.mark.slow
 def test_every_report_has_the_diagnosis(check, write, tmp_path):
     write("unknown.py", FAULTY)
     files = ["--junit", "r.xml", "--markdown", "r.md", "--html", "r.html"]

@@ -55,6 +55,7 @@ def metadata(path):
         return json.loads(file.metadata()["backproof"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mood", "status", "said"),
     [
@@ -63,7 +64,7 @@ def metadata(path):
         ("status", "error", "exited with status 3"),
         ("nothing", "error", "no response"),
         ("signal", "crash", "SIGKILL"),
-        pytest.param("hang", "timeout", "no answer", marks=pytest.mark.slow),
+        ("hang", "timeout", "no answer"),
     ],
 )
 def test_what_a_program_does_costs_one_case(
@@ -89,6 +90,7 @@ def test_a_backend_that_is_not_there_is_refused(name):
         backproof.load_backend(name)
 
 
+@pytest.mark.slow
 def test_no_shell_is_run_and_echoing_the_request_does_not_pass(check, tmp_path):
     assert check("cmd:true ; touch made", "lstm/basic").returncode == 1
     assert not (tmp_path / "made").exists()
