@@ -12,6 +12,8 @@ When: TypeAlias = Callable[[Options], object]
 Applies: TypeAlias = Callable[[Case], bool]
 
 RECURRENT = ("rnn", "lstm", "gru")
+CORRECTING = ("adam", "adamax", "nadam", "lamb")
+"""The rules with a bias correction."""
 
 
 def always(options: Options) -> bool:

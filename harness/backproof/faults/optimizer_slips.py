@@ -4,12 +4,10 @@ from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import Moments
 from backproof.backends.numpy.updater import NumpyUpdater
-from backproof.faults.conditions import uses
+from backproof.faults.conditions import CORRECTING, uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
 from backproof.ops import OPTIMIZERS
-
-CORRECTING = ("adam", "adamax", "nadam", "lamb")
 
 
 class Uncorrected(Moments):

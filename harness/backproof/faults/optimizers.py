@@ -8,7 +8,7 @@ from backproof.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Nadam
 from backproof.backends.numpy.updater import NumpyUpdater
-from backproof.faults.conditions import uses
+from backproof.faults.conditions import CORRECTING, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import misreading, overriding
 from backproof.model.case import Case
@@ -179,7 +179,7 @@ FAULTS = (
         "count is a bfloat16.",
         hint="Count steps in an integer, whatever the default floating-point type is.",
         source="https://github.com/pytorch/ao/pull/4915",
-        applies=uses(["adam", "adamax", "nadam", "lamb"]),
+        applies=uses(CORRECTING),
         backend=overriding(StuckCounter),
     ),
     Fault(
