@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from backproof.arrays import Array, is_integer
 from backproof.backends.base import Scope
 from backproof.backends.replay import Replay, judged_steps
-from backproof.dtypes import numpy_dtype
+from backproof.dtypes import EPS, numpy_dtype
 from backproof.model.golden import Golden
 from backproof.model.names import role_of
-from backproof.results import Divergence, Result
+from backproof.results import Divergence, Extent, Result
 from backproof.suggestions import did_you_mean
 from backproof.tolerance import STANDARD, Tolerance
 
 CHUNK = 1 << 18  # elements compared at a time, which bounds the memory that comparing takes
+NEAR = 0.5  # A tensor past this share of its tolerance may fail on another machine.
 HEAT_SIZE = (24, 48)
 ROLES = {"forward": ("output",), "placement": ("placement",)}
 
@@ -107,35 +110,71 @@ def judge_targets(
         return Result(case, dtype, "error", message=undeclared, output=replay.output)
 
     growth: dict[int, float] = {}
+    errors: list[tuple[Target, float]] = []
     problem: Target | str | None = None
-    for target in wanted:
-        if target.step not in replay.steps:
-            continue
+    for target in (target for target in wanted if target.step in replay.steps):
         actual = replay.steps[target.step].get(target.name)
-        where = f"step {target.step}: {target.name}"
-        if actual is None:
-            problem = problem or (f"{where} is missing" if target.required else None)
-        elif actual.shape != target.expected.shape:
-            shapes = f"{list(actual.shape)}, expected {list(target.expected.shape)}"
-            problem = problem or f"{where} has shape {shapes}"
-        else:
+        if actual is not None and actual.shape == target.expected.shape:
             ratio = target.worst(actual)
             growth[target.step] = max(ratio, growth.get(target.step, 0.0))
             problem = problem or (target if ratio > 1 else None)
+            if ratio > NEAR:
+                exact = not (target.absolute or target.relative)
+                errors.append((target, _size(target, actual, dtype) if exact else ratio))
+        elif actual is not None or target.required:
+            problem = problem or _malformed(target, actual)
+            errors.append((target, math.inf))
 
+    steps = judged_steps(golden.case, scope)
     if problem is None and replay.status is None:
-        problem = _miscounted(replay.count, judged_steps(golden.case, scope))
-    worst = _finite(max(growth.values(), default=math.inf))
-    if isinstance(problem, Target):
-        found = _locate(problem, replay.steps[problem.step][problem.name], growth)
-        message = _describe(found, float(replay.steps[found.step][found.tensor][found.index]))
-        return Result(case, dtype, "fail", worst, message, divergence=found, output=replay.output)
-    if problem:
-        return Result(case, dtype, "fail", None, problem, output=replay.output)
-    if replay.status or not growth:
+        problem = _miscounted(replay.count, steps)
+    if not problem and (replay.status or not growth):
         reason = replay.message or f"no checked step has a tensor in the scope {scope}"
         return Result(case, dtype, "unsupported", message=reason, output=replay.output)
-    return Result(case, dtype, "pass", worst, output=replay.output)
+
+    worst = _finite(max(growth.values(), default=math.inf))
+    gradients = _gradients(golden, wanted)
+    result = Result(case, dtype, "pass", worst, output=replay.output, gradients=gradients)
+    if not problem:
+        return result
+    failed = replace(result, status="fail", extent=_extent(errors, abs(replay.count - steps)))
+    if isinstance(problem, str):
+        return replace(failed, worst=None, message=problem)
+    found = _locate(problem, replay.steps[problem.step][problem.name], growth)
+    message = _describe(found, float(replay.steps[found.step][found.tensor][found.index]))
+    return replace(failed, message=message, divergence=found)
+
+
+def _malformed(target: Target, actual: Array | None) -> str:
+    where = f"step {target.step}: {target.name}"
+    if actual is None:
+        return f"{where} is missing"
+    return f"{where} has shape {list(actual.shape)}, expected {list(target.expected.shape)}"
+
+
+def _size(target: Target, actual: Array, dtype: str) -> float:
+    """Any error is infinite beside a tolerance of zero, so measure it in roundings of the dtype."""
+    unit = EPS[dtype] * (float(abs(target.expected).max()) or 1.0)
+    return 1 + Target(target.step, target.name, target.expected, True, unit).worst(actual)
+
+
+def _extent(errors: list[tuple[Target, float]], steps_off: int) -> Extent:
+    sizes: dict[str, float] = {}
+    for target, size in errors:
+        sizes[target.name] = max(size, sizes.get(target.name, 0.0))
+    step = errors[0][0].step if errors else 0
+    return Extent(step, {name: _finite(size) for name, size in sizes.items()}, steps_off)
+
+
+def _gradients(
+    golden: Golden, wanted: list[Target]
+) -> Literal["compared", "inference", "absent"] | None:
+    if not golden.case.nodes:
+        return None
+    if any(step.differentiates for step in golden.case.steps):
+        compared = any(role_of(target.name) in ("dx", "grad", "weight") for target in wanted)
+        return "compared" if compared else "absent"
+    return "absent" if any(step.mode == "train" for step in golden.case.steps) else "inference"
 
 
 def _finite(value: float) -> float | None:

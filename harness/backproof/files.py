@@ -10,6 +10,7 @@ from backproof.errors import BackproofError
 
 TEMPORARY = f".{'[0-9a-f]' * 16}.tmp"
 """Matches the files that a killed `write_atomically` leaves behind."""
+LOCK = ".backproof.lock"
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -25,6 +26,13 @@ def write_atomically(path: Path, data: bytes) -> None:
             _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise BackproofError(f"cannot write {path}: {error.strerror}") from None
+
+
+def clear(path: Path) -> None:
+    """Remove an earlier run's file, and make sure that this run will be able to write its own."""
+    if not _standard_stream(path) and (path.is_file() or not path.exists()):
+        write_atomically(path, b"")
+        Path(os.path.realpath(path)).unlink()
 
 
 def _standard_stream(path: Path) -> int | None:
@@ -66,29 +74,22 @@ def read_bytes(path: Path, limit: int) -> bytes:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other backproof processes from changing a folder's files meanwhile."""
-    import fcntl
+    from filelock import FileLock
 
+    lock = FileLock(folder / LOCK, poll_interval=0.005)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
+        lock.acquire()
     except OSError as error:
         raise BackproofError(f"cannot write to {folder}: {error.strerror}") from None
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
-        os.close(descriptor)
+        with suppress(OSError):  # Those who wait notice that the file is gone, and make another.
+            (folder / LOCK).unlink()
+        lock.release()
 
 
 def scratch_prefix(pid: int) -> str:
     """Temporary folders that start with this are removed if that worker is killed."""
     return f"backproof-{pid}-"
-
-
-def remove_scratch(pid: int) -> None:
-    import shutil
-    import tempfile
-
-    with suppress(OSError):
-        for folder in Path(tempfile.gettempdir()).glob(f"{scratch_prefix(pid)}*"):
-            shutil.rmtree(folder, ignore_errors=True)

@@ -1,49 +1,91 @@
 """Join the reports of shards into one report for each backend."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from backproof.errors import BackproofError
-from backproof.report import Report
+from backproof.report import Report, Shard
 from backproof.results import Finding
+
+_IDENTITY = ("backend", "version", "options", "against")
+"""Reports that differ in one of these are set side by side."""
+_CONDITIONS = ("scope", "tolerance", "goldens", "baseline")
+"""Reports of one backend must agree in these."""
 
 
 def merge(reports: Sequence[Report]) -> list[Report]:
     """Refuses a set that lacks a shard: its failures would go unseen."""
-    groups: dict[object, list[Report]] = defaultdict(list)
+    groups: list[list[Report]] = []
     for report in reports:
-        options = tuple(sorted(report.options.items()))
-        groups[report.backend, report.version, options, report.against].append(report)
-    return [_join(group) for group in groups.values()]
+        alike = (group for group in groups if not _differences(group[0], report, _IDENTITY))
+        if (group := next(alike, None)) is None:
+            groups.append(group := [])
+        group.append(report)
+    for group in groups:
+        _require_every_shard(group, reports)
+    return [_join(group) for group in groups]
+
+
+def _differences(one: object, other: object, fields: Sequence[str]) -> list[str]:
+    pairs = ((field, getattr(one, field), getattr(other, field)) for field in fields)
+    return [
+        f"their {field}: {mine!r} and {theirs!r}" for field, mine, theirs in pairs if mine != theirs
+    ]
+
+
+def _shards(reports: Sequence[Report]) -> list[tuple[Report, Shard]]:
+    return [(report, shard) for report in reports for shard in report.shards]
+
+
+def _require_every_shard(group: Sequence[Report], reports: Sequence[Report]) -> None:
+    present = {(shard.of, shard.count, shard.index) for _, shard in _shards(group)}
+    complete = set()
+    for report, shard in _shards(group):
+        if (split := (shard.of, shard.count)) in complete:
+            continue
+        for index in range(1, shard.count + 1):
+            if (*split, index) not in present:
+                raise BackproofError(
+                    f"the report of shard {index}/{shard.count} of {report.backend} is missing"
+                    + _near_miss(report, shard, index, reports)
+                )
+        complete.add(split)
+
+
+def _near_miss(report: Report, shard: Shard, index: int, reports: Sequence[Report]) -> str:
+    """Say how a report that was probably meant as the missing shard differs."""
+    misses = []
+    for other, theirs in _shards(reports):
+        if theirs.index == index or theirs.count != shard.count:
+            found = _differences(report, other, _IDENTITY + _CONDITIONS)
+            sized = ("cases", "dtypes") if shard.cases and theirs.cases else ()
+            selection = _differences(shard, theirs, sized)
+            if shard.of != theirs.of:
+                found += selection or ["the cases or dtypes that they select"]
+            found += _differences(shard, theirs, ["count"])
+            names = f"Shards {shard.index}/{shard.count} and {theirs.index}/{theirs.count}"
+            misses.append((len(found), f". {names} differ in {'; '.join(found)}"))
+    return min(misses)[1] if misses else ""
 
 
 def _join(reports: Sequence[Report]) -> Report:
     first = reports[0]
-    for field in ("scope", "tolerance", "goldens", "baseline"):
-        if any(getattr(report, field) != getattr(first, field) for report in reports):
-            raise BackproofError(f"the reports of {first.backend} differ in their {field}")
-
-    splits: dict[tuple[str, int], set[int]] = defaultdict(set)
-    for shard in (shard for report in reports for shard in report.shards):
-        splits[shard.of, shard.count].add(shard.index)
-    for (_, count), seen in splits.items():
-        if missing := next((i for i in range(1, count + 1) if i not in seen), None):
-            raise BackproofError(
-                f"the report of shard {missing}/{count} of {first.backend} is missing"
-            )
+    for report in reports:
+        if found := _differences(first, report, _CONDITIONS):
+            raise BackproofError(f"the reports of {first.backend} differ in {'; '.join(found)}")
 
     results = {}
     for result in (result for report in reports for result in report.results):
-        if (result.case, result.dtype) in results:
+        if result.key in results:
             raise BackproofError(
                 f"two reports of {first.backend} both have {result.case} in {result.dtype}"
             )
-        results[result.case, result.dtype] = result
+        results[result.key] = result
     return replace(
         first,
         shards=(),
+        incomplete="; ".join(dict.fromkeys(r.incomplete for r in reports if r.incomplete)),
         findings=_join_findings([finding for report in reports for finding in report.findings]),
         problems=list(dict.fromkeys(problem for report in reports for problem in report.problems)),
         results=sorted(results.values(), key=lambda result: result.case),

@@ -24,6 +24,10 @@ class Shard(Struct, frozen=True):
     count: int
     of: str
     """A digest of the cases and dtypes that were divided, to tell one split from another."""
+    cases: int = 0
+    dtypes: tuple[str, ...] = ()
+    borrowed: tuple[str, str] | None = None
+    """If this part compared nothing: a case and dtype of another part that the backend can run."""
 
 
 class Report(Struct, frozen=True, kw_only=True, dict=True):
@@ -42,6 +46,8 @@ class Report(Struct, frozen=True, kw_only=True, dict=True):
     baseline: str | None = None
     problems: list[str] = []
     """What fails the gate apart from any result: dead entries, a narrowed scope."""
+    incomplete: str = ""
+    """Why the run ended early, if it did."""
     findings: list[Finding] = []
     results: list[Result]
 
@@ -67,11 +73,16 @@ class Report(Struct, frozen=True, kw_only=True, dict=True):
         return [result for result in self.results if result.blocks]
 
     @property
+    def compared(self) -> bool:
+        return any(r.compared for r in self.results) or any(s.borrowed for s in self.shards)
+
+    @property
     def verdict(self) -> Verdict:
+        if self.incomplete:
+            return "none"
         if self.failures or self.problems:
             return "fails"
-        compared = any(result.status in ("pass", "fail") for result in self.results)
-        return "conforms" if compared else "none"
+        return "conforms" if self.compared else "none"
 
 
 def overall(reports: Iterable[Report]) -> Verdict:

@@ -30,6 +30,18 @@ class Divergence(Struct, frozen=True):
     """For each checked step, its largest error over tolerance."""
 
 
+class Extent(Struct, frozen=True):
+    """How badly a case fails. A baseline keeps this, to notice when it gets worse."""
+
+    step: int
+    """The first step that has one of `errors`."""
+    errors: dict[str, float | None]
+    """Each tensor that uses over half its tolerance, the first first, with its largest error over
+    tolerance. Null if it is not finite, missing or misshapen."""
+    steps_off: int = 0
+    """How many steps too few or too many the backend yielded."""
+
+
 class Result(Struct, frozen=True):
     case: str
     dtype: str
@@ -45,6 +57,9 @@ class Result(Struct, frozen=True):
     """With a baseline: whether it lists this result or forbids it. Null for a plain pass."""
     reason: str = ""
     """The baseline's reason for an expected result, or why the result is unexpected."""
+    extent: Extent | None = None
+    gradients: Literal["compared", "inference", "absent"] | None = None
+    """For a case with layers: `absent` if it trains them, but its golden holds no gradient."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -53,6 +68,10 @@ class Result(Struct, frozen=True):
     @property
     def family(self) -> str:
         return self.case.partition("/")[0]
+
+    @property
+    def compared(self) -> bool:
+        return self.status in ("pass", "fail")
 
     @property
     def blocks(self) -> bool:

@@ -14,6 +14,18 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def shortened(text: str, limit: int = 2000) -> str:
+    """Keep both ends: a message leads with its point, and a traceback ends with it."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"

@@ -109,7 +109,7 @@ class Idle(backproof.Backend):
 def per_case(folder):
     import h5py
 
-    from backproof.runner.check import Settings, check
+    from backproof.runner.check import Run, Settings
 
     suite = Suite()
 
@@ -124,7 +124,9 @@ def per_case(folder):
     def harness():
         times = []
         settings = Settings(backend=f"{__file__}:Idle")
-        report = check(suite, suite.ids, settings, lambda _: times.append(time.perf_counter()))
+        report = Run(suite, suite.ids, settings).execute(
+            lambda _: times.append(time.perf_counter())
+        )
         assert report.verdict == "conforms"
         return times[-1] - times[0]
 

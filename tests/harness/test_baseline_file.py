@@ -77,7 +77,11 @@ def test_a_mistake_is_named_with_its_line(tmp_path, right, wrong, line, cause):
     ("data", "cause"),
     [
         (TEXT.encode("latin-1"), "line 1: not UTF-8"),
-        (b"format = 2\nnew = 1", "has format 2"),
+        (b"format = 3\nnew = 1", "has format 3"),
+        (b"failures = 1", r"line 1: in \[failures"),
+        (b'[failures]\n"a/b half" = {step = 0, errors = {}}', "line 2: .* not a case and a dtype"),
+        (b'[failures]\n"a/b float32" = {step = 0, errors = {x = nan}}', "line 2: .* from 1 up"),
+        (b'[failures]\n"a/b float32" = {step = 0, errors = {}, size = 2}', "the keys are step"),
         (b'\n[expect]\ncases = "*"', r"line 2: each entry must start with \[\[expect"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
     ],

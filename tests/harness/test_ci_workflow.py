@@ -77,8 +77,8 @@ def test_shards_merge_into_the_whole_run_and_none_may_be_missing(cli, check, tmp
     assert ["lstm", "1/1", "0/1"] in rows
 
 
-@pytest.mark.parametrize("shard", ["0/2", "3/2", "1", "2/2"])
-def test_a_bad_or_empty_shard_is_no_verdict(cli, shard):
+@pytest.mark.parametrize("shard", ["0/2", "3/2", "1"])
+def test_a_bad_shard_is_no_verdict(cli, shard):
     assert cli("check", "numpy", "lstm/basic", "--shard", shard).returncode == 2
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from backproof import BackproofError
 from backproof.gate.baseline import parse_baseline, read_baseline
 from backproof.gate.update import update_baseline
-from backproof.gate.verdict import apply_baseline
+from backproof.gate.verdict import Gate
 from backproof.report import Report
 from backproof.results import STATUSES, Result
 
@@ -25,12 +25,12 @@ def run(statuses, ids=IDS, dtype="float32", scope="training", message="why"):
 
 
 def gate(text, report):
-    return apply_baseline(report, parse_baseline(text, Path("b.toml")), IDS)
+    return Gate(parse_baseline(text, Path("b.toml")), IDS).apply(report)
 
 
 def update(path, report):
     selected = sorted({result.case for result in report.results})
-    return update_baseline(path, report, selected, {r.dtype for r in report.results}, IDS)
+    return update_baseline(path, report, selected, {r.dtype for r in report.results}, IDS).baseline
 
 
 def test_listed_failures_pass_the_gate_with_their_reason():
@@ -154,14 +154,14 @@ RUNS = st.builds(
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
-@given(st.lists(RUNS, min_size=1, max_size=4))
+@given(st.lists(RUNS.filter(lambda report: report.compared), min_size=1, max_size=4))
 def test_after_any_updates_the_latest_result_of_each_case_is_expected(tmp_path_factory, reports):
     path, latest = tmp_path_factory.mktemp("gate") / "b.toml", {}
     for report in reports:
         update(path, report)
         latest |= {(result.case, result.dtype): result for result in report.results}
     whole = Report(backend="mine", scope="training", results=list(latest.values()))
-    gated = apply_baseline(whole, read_baseline(path), IDS)
+    gated = Gate(read_baseline(path), IDS).apply(whole)
     assert (gated.failures, gated.problems) == ([], [])
     before = path.read_bytes()
     update(path, reports[-1])

@@ -1,5 +1,6 @@
 """A backend that misbehaves costs one case, and the command stops when it is told to."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from backproof.runner.session import Session
+
 UNRULY = """
-    import atexit, ctypes, os, pathlib, signal, subprocess, sys
+    import atexit, ctypes, os, pathlib, signal, subprocess, sys, time
 
     from backproof.backends.numpy import NumpyBackend
 
@@ -44,6 +47,13 @@ UNRULY = """
         "hang": lambda: (spawn(), hang()),
         "hang-alone": lambda: (announce(os.getpid()), hang()),
         "hang-at-exit": lambda: atexit.register(DEEDS["hang"]),
+        "leak": lambda: os.environ.update(LEAKED="1"),
+        "overflow": lambda: "LEAKED" in os.environ and os._exit(3),
+        "uninstall": lambda: (pathlib.Path("unruly.py").unlink(missing_ok=True), os._exit(3)),
+        "slow": lambda: time.sleep(600),
+        "nap": lambda: time.sleep(2),
+        "arrow": lambda: print("\\u2192"),
+        "rant": lambda: {}["x" * 10**6],
         "chdir": lambda: os.chdir("elsewhere"),
         "parent": lambda: pathlib.Path("parent").write_text(str(os.getppid())),
     }
@@ -204,3 +214,117 @@ def test_a_backend_that_dies_while_loading_gets_no_verdict(check, write):
     assert (done.returncode, done.report) == (2, None)
     assert "did not start" in done.stderr
     assert "no device" in done.stderr
+
+
+def test_a_crash_is_tried_again_in_a_fresh_worker(check, misbehave):
+    done = check(*misbehave("leak", "overflow", "vanish", "none"))
+    assert (done.returncode, statuses(done)) == (1, ["pass", "crash", "crash", "pass"])
+    _, piled_up, alone, _ = (result["message"] for result in done.report["results"])
+    assert "The case alone does not cause it" in piled_up
+    assert "The case alone causes it" in alone
+
+
+@pytest.mark.slow
+def test_a_time_out_on_a_first_call_points_to_the_warm_up(check, misbehave):
+    done = check(*misbehave("slow", "none", "slow"), "--timeout", 2)
+    advised = ["raise --timeout" in result["message"] for result in done.report["results"]]
+    assert (statuses(done), advised) == (["timeout", "pass", "timeout"], [True, False, False])
+
+
+def test_a_backend_can_print_anything_in_an_ascii_locale(check, misbehave):
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = check(*misbehave("arrow"), env=os.environ | locale)
+    assert (done.returncode, done.report["results"][0]["output"]) == (0, "\u2192\n")
+
+
+def test_a_huge_exception_is_shortened(check, misbehave):
+    done = check(*misbehave("rant"))
+    assert "KeyError" in done.stdout
+    assert len(done.stdout) < 10_000
+    assert len(json.dumps(done.report)) < 20_000
+
+
+def assert_incomplete(cli, tmp_path, passes, cause):
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["verdict"], report["summary"]["pass"]) == ("none", passes)
+    done = cli("report", "report.json")
+    assert done.returncode == 2
+    assert "the run is incomplete" in done.stdout and cause in done.stdout
+
+
+def test_a_worker_that_cannot_restart_loses_no_result(check, cli, misbehave, tmp_path):
+    assert check(*misbehave("none", "none", "uninstall", "none")).returncode == 2
+    assert_incomplete(cli, tmp_path, 2, "there is no file unruly.py")
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_bad_golden_loses_no_result(check, cli, copy_goldens, write, tmp_path, jobs):
+    last = max(copy_goldens("dense/*").glob("*/*.h5"), key=lambda path: path.stem)
+    last.write_bytes(last.read_bytes()[:-1])
+    baseline = write("b.toml", "# mine\n")
+    flags = ("--goldens", "goldens", "--jobs", jobs, "--baseline", baseline, "--update-baseline")
+    done = check("numpy", *flags)
+    assert (done.returncode, baseline.read_text()) == (2, "# mine\n")
+    others = len(list(last.parent.iterdir())) - 1
+    # The other worker's last cases may be cut short.
+    passes = done.report["summary"]["pass"]
+    assert passes >= others - 2 * (jobs - 1)
+    assert_incomplete(cli, tmp_path, passes, "truncated")
+
+
+@linux_only
+def test_termination_loses_no_result(start, cli, misbehave, announced, tmp_path):
+    process = start(*misbehave("none", "hang", "none"), "--json", "report.json")
+    wait_until(announced)
+    time.sleep(1)  # for the harness to judge the first case
+    process.terminate()
+    assert process.wait(30) == 143
+    assert_incomplete(cli, tmp_path, 1, "interrupted by SIGTERM")
+
+
+def test_an_unwritable_report_is_refused_before_the_run(cli, misbehave, tmp_path):
+    done = cli("check", *misbehave("parent"), "--junit", "unruly.py/r.xml")
+    assert (done.returncode, (tmp_path / "parent").exists()) == (2, False)
+    assert "cannot write unruly.py/r.xml" in done.stderr
+
+
+@linux_only
+def test_a_report_that_fails_late_does_not_stop_the_others(cli, tmp_path):
+    done = cli("check", "dense/basic", "--json", "/dev/full", "--html", "r.html")
+    assert (done.returncode, "cannot write /dev/full" in done.stderr) == (2, True)
+    assert (tmp_path / "r.html").exists()
+
+
+def test_an_interrupted_call_does_not_answer_the_next(suite, misbehave, tmp_path):
+    class TimeLimit(BaseException):
+        pass
+
+    def interrupt(*_):
+        raise TimeLimit
+
+    misbehave()
+    options = {"dense/basic": "nap", "gru/basic": "none"}
+    with Session(f"{tmp_path}/unruly.py:Unruly", options) as session:
+        assert session.scope == "training"
+        before = signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(TimeLimit):
+            session.replay(suite.load("dense/basic").case, "float32")
+        signal.signal(signal.SIGALRM, before)
+        assert "gru/output/y" in session.replay(suite.load("gru/basic").case, "float32").steps[0]
+
+
+@linux_only
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_killing_pytest_leaves_no_runner_and_no_folder(write, announced, tmp_path, number):
+    write("run", "#!/bin/sh\ntouch $$.pid\nexec sleep 600\n").chmod(0o755)
+    call = "backproof.conformance_tests('cmd:./run', 'dense/basic')"
+    write("test_it.py", f"import backproof\ntest_it = {call}")
+    (scratch := tmp_path / "scratch").mkdir()
+    command, environment = [sys.executable, "-m", "pytest"], os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as process:
+        wait_until(announced)
+        assert list(scratch.glob("backproof-*"))
+        process.send_signal(number)
+    wait_until(lambda: not any(map(alive, announced())) and not list(scratch.glob("backproof-*")))

@@ -14,6 +14,9 @@ from backproof.backends.base import Backend, Scope
 from backproof.errors import Crashed, Malformed, Unsupported
 from backproof.model.case import Case, prepare
 from backproof.results import Status
+from backproof.text import shortened
+
+TRACEBACK_CHARACTERS = 16384
 
 
 @dataclass
@@ -59,7 +62,8 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
         done.status = "error"
         done.message = _printable("".join(traceback.format_exception_only(error)).strip())
         inside = error.__traceback__ and error.__traceback__.tb_next
-        done.output = _printable("".join(traceback.format_exception(type(error), error, inside)))
+        lines = traceback.format_exception(type(error), error, inside)
+        done.output = shortened("".join(map(_printable, lines)), TRACEBACK_CHARACTERS)
     return done
 
 
@@ -71,7 +75,7 @@ def _private(case: Case, dtype: str) -> Case:
 
 def _printable(text: object) -> str:
     """Lone surrogates, as from an undecodable path, cannot be written to a report."""
-    return str(text).encode(errors="backslashreplace").decode()
+    return shortened(str(text)).encode(errors="backslashreplace").decode()
 
 
 def _require_fit(backend: Backend, case: Case, dtype: str) -> None:

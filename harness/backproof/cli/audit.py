@@ -32,7 +32,7 @@ def audit(
     """
     from backproof import audit as auditing
     from backproof.faults import FAULTS
-    from backproof.files import write_atomically
+    from backproof.files import clear, write_atomically
     from backproof.reports.audit_view import audit_json, print_audit
     from backproof.reports.progress import progress
     from backproof.reports.terminal import open_console
@@ -41,6 +41,8 @@ def audit(
 
     if update_quick and (quick or globs):
         raise click.UsageError("--update-quick chooses from all cases, so no --quick and no globs")
+    if json_file:
+        clear(json_file)
     suite = Suite(goldens)
     ids = read_quick(suite, suite.select(globs)) if quick else suite.select(globs)
     with progress("auditing", len(FAULTS)) as advance:

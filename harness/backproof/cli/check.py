@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from contextlib import chdir, nullcontext
+import signal
+from contextlib import chdir, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from backproof.cli import options as shared
-from backproof.cli.outputs import finish, output_options, refuse_overwriting
-from backproof.cli.signals import fatal_signals
+from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
+from backproof.cli.signals import fatal_signals, signal_number
+from backproof.errors import BackproofError
 
 if TYPE_CHECKING:
     from backproof.report import Report
-    from backproof.runner.check import Settings
-    from backproof.store.suite import Suite
+    from backproof.results import Result
+    from backproof.runner.check import Run
 
 
 def _is_glob(word: str) -> bool:
@@ -85,75 +86,92 @@ def check(
 
     from msgspec.structs import replace
 
-    from backproof.runner.check import Settings, take_shard
+    from backproof.runner.check import Run, Settings
     from backproof.store.suite import Suite
     from backproof.tolerance import Tolerance
 
     if _is_glob(backend):
         backend, globs = "numpy", (backend, *globs)
+    sources = [Path(name.rpartition(":")[0]) for name in (backend, against or "") if ".py:" in name]
+    prepare(files, [baseline, *sources])
     if in_process and (jobs > 1 or timeout is not None):
         raise click.UsageError("--jobs and --timeout need workers, so not --in-process")
     if k is not None and (rtol is not None or atol is not None):
         raise click.UsageError("give --k, or --rtol and --atol, not both")
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
-    sources = [Path(name.rpartition(":")[0]) for name in (backend, against or "") if ".py:" in name]
-    refuse_overwriting(files, [baseline, *sources])
     settings = Settings(
         backend=backend,
         dtypes=dtypes,
         options=options,
         against=against,
         tolerance=Tolerance(k, rtol, atol),
+        shard=shard,
         jobs=jobs,
         timeout=timeout,
         in_process=in_process,
     )
     # A backend in this process may change the working directory.
     suite = Suite(goldens.absolute() if goldens and in_process else goldens)
-    ids, part = suite.select(globs), None
+    ids = suite.select(globs)
     if quick:
         from backproof.store.quick import read_quick
 
         ids = read_quick(suite, ids)
-    if shard:
-        ids, part = take_shard(ids, dtypes, *shard)
+    gate = None
     if baseline and (baseline.exists() or not update_baseline):
         from backproof.gate.baseline import read_baseline
-        from backproof.gate.verdict import gated
+        from backproof.gate.verdict import Gate
 
-        known = read_baseline(baseline)  # before the run, so that a mistake in it costs no time
-        settings = dataclasses.replace(settings, explain=lambda result: gated(result, known).blocks)
+        # Before the run, so that a mistake in the file costs no time.
+        gate = Gate(read_baseline(baseline), suite.ids)
+        settings = dataclasses.replace(settings, blocks=gate.blocks)
 
-    report = _run(suite, ids, settings)
-    report = replace(report, goldens=goldens and str(goldens), shards=(part,) if part else ())
-    if baseline:
-        from backproof.gate.verdict import apply_baseline
+    def show(report: Report) -> Report:
+        report = replace(report, goldens=goldens and str(goldens))
+        report = gate.apply(report) if gate else report
+        publish([report], files, verbose=verbose)
+        return report
 
-        if update_baseline:
+    run = Run(suite, ids, settings)
+    try:
+        report = _execute(run)
+        if baseline and update_baseline:
             from backproof.gate import update
 
-            known = update.update_baseline(baseline, report, ids, dtypes, suite.ids)
+            gate = update.update_baseline(baseline, report, run.ids, dtypes, suite.ids)
             click.echo(f"updated {baseline}")
-        report = apply_baseline(report, known, suite.ids)
-    finish([report], files, verbose=verbose)
+    except BaseException as error:
+        if run.results:
+            with suppress(BackproofError):  # the first trouble is the one to report
+                show(run.report(incomplete=_cause(error)))
+        raise
+    exit_with_verdict([show(report)])
 
 
-def _run(suite: Suite, ids: Sequence[str], settings: Settings) -> Report:
+def _execute(run: Run) -> Report:
     from backproof.reports.progress import progress
-    from backproof.results import Result
-    from backproof.runner import check as runner
 
-    local, failing = settings.in_process, 0
+    local, failing, seen = run.settings.in_process, 0, set()
 
-    def note(results: list[Result]) -> None:
+    def note(result: Result) -> None:
         nonlocal failing
-        failing += sum(result.blocks for result in results)
-        advance(f"{failing} failing" if failing else "")
+        failing += run.settings.blocks(result)
+        if result.case not in seen:
+            seen.add(result.case)
+            advance(f"{failing} failing" if failing else "")
 
     with (
-        progress("checking", len(ids), bar=not local) as advance,
+        progress("checking", len(run.ids), bar=not local) as advance,
         fatal_signals() if local else nullcontext(),
         chdir(Path.cwd()) if local else nullcontext(),
     ):
-        return runner.check(suite, ids, settings, note)
+        return run.execute(note)
+
+
+def _cause(error: BaseException) -> str:
+    from backproof.text import shortened
+
+    if isinstance(error, KeyboardInterrupt):
+        return f"interrupted by {signal.Signals(signal_number(error)).name}"
+    return shortened(str(error) if isinstance(error, BackproofError) else repr(error))

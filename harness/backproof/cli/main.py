@@ -2,16 +2,16 @@
 
 import os
 import pkgutil
-import signal
 import sys
 from typing import NoReturn
 
 import click
 
 from backproof import __version__
-from backproof.cli.signals import unwind_on_termination
+from backproof.cli.signals import signal_number, unwind_on_termination
 from backproof.errors import BackproofError
 
+BROKEN_PIPE = 141  # what a shell reports for SIGPIPE, which Windows lacks
 COMMANDS = {
     "check": "backproof.cli.check:check",
     "audit": "backproof.cli.audit:audit",
@@ -67,15 +67,15 @@ def _run() -> int:
     except click.ClickException as error:
         error.show()
     except BackproofError as error:
-        from backproof.text import visible
+        from backproof.text import shortened, visible
 
-        click.echo(f"error: {visible(str(error))}", err=True)
+        click.echo(f"error: {visible(shortened(str(error), 8000))}", err=True)
     except KeyboardInterrupt as interrupt:
         click.echo("interrupted", err=True)
-        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+        return 128 + signal_number(interrupt)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE
     except OSError as error:
         click.echo(f"error: {error}", err=True)
     except Exception:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from backproof.cli.options import FILE
+from backproof.errors import BackproofError
 
 if TYPE_CHECKING:
     from backproof.report import Report
@@ -31,8 +32,13 @@ def output_options(command: F) -> F:
     return command
 
 
-def refuse_overwriting(files: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
-    """Before the run: no report may replace a file that it reads, or another report."""
+def prepare(files: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
+    """Before the run: remove earlier reports, and refuse a path that cannot take a new one.
+
+    No report may replace a file that the run reads, or another report.
+    """
+    from backproof.files import clear
+
     taken = {os.path.realpath(path) for path in inputs if path}
     for name, path in files.items():
         if str(path) == "-":
@@ -41,19 +47,40 @@ def refuse_overwriting(files: Mapping[str, Path | None], inputs: Iterable[Path |
             if (real := os.path.realpath(path)) in taken:
                 raise click.UsageError(f"--{name} would overwrite {path}, which this run uses")
             taken.add(real)
+    _for_each(files, lambda name, path: clear(path))
 
 
-def finish(reports: Sequence["Report"], files: Mapping[str, Path | None], *, verbose: bool) -> None:
-    """Write the files, print the reports, and exit with the worst verdict."""
+def publish(
+    reports: Sequence["Report"], files: Mapping[str, Path | None], *, verbose: bool
+) -> None:
+    """Write the files and print the reports."""
     from backproof.files import write_atomically
-    from backproof.report import EXIT_CODES, overall
     from backproof.reports.terminal import open_console, print_reports
 
+    def write(name: str, path: Path) -> None:
+        render = pkgutil.resolve_name(f"backproof.reports.{_FORMATS[name][0]}")
+        write_atomically(path, render(reports).encode())
+
     try:
-        for name, path in files.items():
-            if path is not None:
-                render = pkgutil.resolve_name(f"backproof.reports.{_FORMATS[name][0]}")
-                write_atomically(path, render(reports).encode())
+        _for_each(files, write)
     finally:
         print_reports(reports, open_console(), verbose=verbose)
+
+
+def exit_with_verdict(reports: Sequence["Report"]) -> None:
+    from backproof.report import EXIT_CODES, overall
+
     click.get_current_context().exit(EXIT_CODES[overall(reports)])
+
+
+def _for_each(files: Mapping[str, Path | None], action: Callable[[str, Path], None]) -> None:
+    """Trouble with one file does not stop the others."""
+    troubles = []
+    for name, path in files.items():
+        try:
+            if path:
+                action(name, path)
+        except BackproofError as error:
+            troubles.append(str(error))
+    if troubles:
+        raise BackproofError("; ".join(troubles))

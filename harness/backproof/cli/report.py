@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from backproof.cli.options import FILE
-from backproof.cli.outputs import finish, output_options, refuse_overwriting
+from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
 
 
 @click.command()
@@ -16,8 +16,9 @@ def report(paths: tuple[Path, ...], verbose: bool, **files: Path | None) -> None
     from backproof.merging import merge
     from backproof.reports.json_report import read_report
 
-    refuse_overwriting(files, paths)
+    prepare(files, paths)
     reports = merge([read_report(path) for path in paths])
     if files["json"] and len(reports) > 1:
         raise click.UsageError("a JSON report holds one backend, but these are of several")
-    finish(reports, files, verbose=verbose)
+    publish(reports, files, verbose=verbose)
+    exit_with_verdict(reports)

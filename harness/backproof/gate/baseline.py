@@ -5,17 +5,21 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
 from backproof.errors import BackproofError, NewerFormat
 from backproof.files import read_bytes
-from backproof.gate.document import Block, masked, split
+from backproof.gate.document import Block, comments, masked, split
+from backproof.gate.extents import COMMENT
+from backproof.model.names import CASE_ID
+from backproof.results import Extent
 from backproof.store.suite import matches
 from backproof.suggestions import did_you_mean
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds `[failures]`. A file that needs nothing new stays at 1."""
 MAX_BYTES = 4 << 20
 MAX_GLOB = 256
 MAX_KEY_PARTS = 16
@@ -33,7 +37,7 @@ _CHOICES = {
 
 
 class Head(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     scope: Literal["training", "forward", "placement"] = "training"
 
 
@@ -54,6 +58,8 @@ class Baseline:
     scope: str
     head: Block
     entries: list[tuple[Entry, Block]]
+    failures: dict[tuple[str, str], Extent]
+    """By case and dtype. A listed failure that is not here may fail in any way."""
     encoding: str = "utf-8"
     newline: str = "\n"
 
@@ -93,21 +99,53 @@ def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
     version = table.get("format")
     if isinstance(version, int) and FORMAT < version < 2**63:
         raise NewerFormat(f"{path} has format {version}; this release reads {FORMAT}. Upgrade it.")
-    head, *blocks = split(text)
+    head, *blocks = _without_failures(split(text))
     tables, whole = table.pop("expect", []), Block(1, text)
+    failures = _failures(table.pop("failures", {}), whole, path)
     scope = _convert(table, Head, whole, path).scope
     if not isinstance(tables, list) or list(map(type, tables)) != [dict] * len(blocks):
         line = whole.line_of("expect")
         raise BackproofError(f"{path}, line {line}: each entry must start with [[expect]]")
     entries = [(_convert(t, Entry, b, path), b) for t, b in zip(tables, blocks, strict=True)]
-    return Baseline(path, scope, head, entries, encoding, newline)
+    return Baseline(path, scope, head, entries, failures, encoding, newline)
+
+
+def _without_failures(blocks: list[Block]) -> list[Block]:
+    """That table is written anew by each update, so people's comments in it move out of it."""
+    kept = blocks[:1]
+    for block in blocks[1:]:
+        if block.is_entry:
+            kept.append(block)
+        else:
+            theirs = "".join(f"{line}\n" for line in comments(block.text) if line != COMMENT)
+            kept[-1] = kept[-1]._replace(text=kept[-1].text + theirs)
+    return kept
+
+
+def _failures(table: object, whole: Block, path: Path) -> dict[tuple[str, str], Extent]:
+    failures = {}
+    for key, fields in table.items() if isinstance(table, dict) else [("failures", {})]:
+        case, _, dtype = key.partition(" ")
+        try:
+            extent = msgspec.convert(fields, Extent)
+            if dtype not in get_args(Dtype) or not CASE_ID.fullmatch(case):
+                raise ValueError("the key is not a case and a dtype")
+            if fields.keys() - set(Extent.__struct_fields__):
+                raise ValueError(f"the keys are {', '.join(Extent.__struct_fields__)}")
+            if not all(size is None or size >= 1 for size in extent.errors.values()):
+                raise ValueError("an error is a number from 1 up")
+        except (msgspec.ValidationError, ValueError) as error:
+            where = f"{path}, line {whole.line_of(key)}"
+            raise BackproofError(f"{where}: in [failures]: {error}. Mend or delete it.") from None
+        failures[case, dtype] = extent
+    return failures
 
 
 def _convert(table: dict[str, Any], kind: type[S], block: Block, path: Path) -> S:
     fields = kind.__struct_fields__
     for key, value in table.items():
         if key not in fields:
-            known = [*fields, "expect"] if kind is Head else fields
+            known = [*fields, "expect", "failures"] if kind is Head else fields
             hint = did_you_mean(key, known) or f" Known here: {', '.join(known)}."
             raise BackproofError(f"{path}, line {block.line_of(key)}: unknown key {key!r}.{hint}")
         if isinstance(value, int) and abs(value) >= 2**63:  # too long to be quoted in a message

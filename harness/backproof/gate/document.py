@@ -1,4 +1,4 @@
-"""A baseline's text, cut into its head and one block for each entry."""
+"""A baseline's text, cut into its head and one block for each entry or table."""
 
 import re
 from itertools import pairwise
@@ -13,7 +13,7 @@ _STRING_OR_COMMENT = re.compile(
     r"|#[^\n]*",
     re.DOTALL,
 )
-_HEADER = re.compile(r"^[ \t]*\[\[", re.MULTILINE)
+_HEADER = re.compile(r"^[ \t]*\[(?:\[|[ \t]*failures\b)", re.MULTILINE)
 
 
 class Block(NamedTuple):
@@ -21,6 +21,10 @@ class Block(NamedTuple):
 
     line: int
     text: str
+
+    @property
+    def is_entry(self) -> bool:
+        return self.text.lstrip().startswith("[[")
 
     def line_of(self, key: str) -> int:
         """The line on which a key is set, or else the block's first."""
@@ -36,7 +40,7 @@ class Block(NamedTuple):
 
 
 def split(text: str) -> list[Block]:
-    """The head, then the entries. Joined again, they are the text."""
+    """The head, then the entries and tables. Joined again, they are the text."""
     starts = [found.start() for found in _HEADER.finditer(masked(text))]
     blocks, line = [], 1
     for start, end in pairwise([0, *starts, len(text)]):

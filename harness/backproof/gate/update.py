@@ -1,7 +1,9 @@
 """Rewrite a baseline to fit a run, keeping comments, reasons and all that the run did not see."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,13 +12,13 @@ import tomlkit
 from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
 from backproof.files import locked, write_atomically
-from backproof.gate.baseline import FORMAT, Baseline, Entry, parse_baseline, read_baseline
+from backproof.gate.baseline import FORMAT, MAX_BYTES, Entry, parse_baseline, read_baseline
 from backproof.gate.document import Block, comments, split_trailer
+from backproof.gate.extents import revised, table_text
 from backproof.gate.globs import compact
-from backproof.gate.verdict import narrowed
+from backproof.gate.verdict import Gate
 from backproof.report import Report
-from backproof.results import Result
-from backproof.store.suite import matches
+from backproof.results import Extent, Result
 from backproof.text import visible
 
 Pair: TypeAlias = tuple[str, str]
@@ -24,65 +26,89 @@ Pair: TypeAlias = tuple[str, str]
 
 QUOTED = "backend says: "
 """Starts a reason that is the backend's own message, and so changes with it."""
-NEW_HEAD = f"""\
+NEW_HEAD = """\
 # Results that are known not to pass. Every case that is not listed here must pass.
-format = {FORMAT}
+format = 1
 """
 
 
 def update_baseline(
     path: Path, report: Report, selected: Sequence[str], dtypes: Sequence[str], ids: Sequence[str]
-) -> Baseline:
+) -> Gate:
     """The run was of the `selected` cases in `dtypes`; `ids` is the whole suite."""
+    if not report.compared:
+        raise BackproofError(
+            f"{path} was not updated, since no case was compared. "
+            "Mend the backend, or also select a case that it can run."
+        )
     asked = {(id, dtype) for id in selected for dtype in dtypes}
     with locked(path.resolve().parent):
         old = read_baseline(path) if path.exists() else parse_baseline(NEW_HEAD, path)
+        gate = Gate(old, ids)
         # Narrowing turns the gate off for cases that this run never saw, so a person must ask.
         if (old.entries or "scope" in tomlkit.parse(old.head.text)) and (
-            problems := narrowed(old, report.scope)
+            problems := gate.narrowed(report.scope)
         ):
             raise BackproofError(f"{problems[0]}. If that is meant, change `scope` there first.")
-        text = _Update(report, asked, ids).rewrite(old)
+        text = _Update(gate, report, asked).text()
+        data = text.replace("\n", old.newline).encode(old.encoding)
+        if len(data) > MAX_BYTES:
+            raise BackproofError(
+                f"{path} needs {len(data):,} bytes, and the limit is {MAX_BYTES:,}"
+            )
         new = parse_baseline(text, path)
-        write_atomically(path, text.replace("\n", old.newline).encode(old.encoding))
-    return new
+        write_atomically(path, data)
+    return Gate(new, ids)
 
 
 class _Update:
-    def __init__(self, report: Report, asked: Set[Pair], ids: Sequence[str]) -> None:
-        self.scope, self.ids = report.scope, ids
-        self.results = {(result.case, result.dtype): result for result in report.results}
+    def __init__(self, gate: Gate, report: Report, asked: Set[Pair]) -> None:
+        self.gate, self.old, self.scope = gate, gate.baseline, report.scope
+        self.results = {result.key: result for result in report.results}
         self.not_offered = asked - self.results.keys()
 
-    def rewrite(self, old: Baseline) -> str:
-        text = _with_scope(old.head.text, self.scope)
-        entries = [entry for entry, _ in old.entries]
+    def text(self) -> str:
         fresh: dict[tuple[str, str], set[Pair]] = defaultdict(set)
         explained = set()
         for pair, result in self.results.items():
-            if any(_explains(entry, result) and entry.covers(*pair) for entry in entries):
+            if any(_explains(entry, result) for entry, _ in self.gate.listing(*pair)):
                 explained.add(pair)
             elif result.status != "pass":
                 fresh[result.status, _reason(result)].add(pair)
 
-        for entry, block in old.entries:
+        failures = self._failures()
+        head = _with_setting(self.old.head.text, "scope", self.scope)
+        texts = [_with_setting(head, "format", FORMAT) if failures else head]
+        for entry, block in self.old.entries:
             more = set()
             if entry.status == ("unsupported",) and entry.strict:
                 more = fresh.pop(("unsupported", entry.reason), set())
-            text += self._revise(entry, block, more, explained)
-        for (status, reason), pairs in sorted(fresh.items()):
-            for fields in self._describe(pairs, (status,)):
-                text = f"{text.rstrip()}\n\n{_entry_text(fields, status=status, reason=reason)}"
-        return f"{text.rstrip()}\n"
+            texts.append(self._revise(entry, block, more, explained))
+        added = [
+            f"\n{_entry_text(fields, status=status, reason=reason)}"
+            for (status, reason), pairs in sorted(fresh.items())
+            for fields in self._describe(pairs, (status,))
+        ]
+        return f"{''.join(texts).rstrip()}\n{''.join(added)}{table_text(failures)}"
+
+    def _failures(self) -> dict[Pair, Extent]:
+        """What a lenient entry lists depends on the machine, so it has no figures."""
+        ids, known = set(self.gate.index.ids), self.old.failures
+        failures = {p: known[p] for p in known if p not in self.results and p[0] in ids}
+        for pair, result in self.results.items():
+            listed = (entry for entry, _ in self.gate.listing(*pair) if "fail" in entry.status)
+            if result.extent and next((entry.strict for entry in listed), True):
+                failures[pair] = revised(known.get(pair), result.extent)
+        return failures
 
     def _revise(self, entry: Entry, block: Block, more: set[Pair], explained: Set[Pair]) -> str:
         """Return the block with what no longer holds taken out, and with `more` added."""
         if not entry.strict:
             return block.text
-        listed = {(id, d) for id in self.ids for d in entry.dtypes if entry.covers(id, d)}
-        seen = listed & self.results.keys()
+        listed = {(id, dtype) for id in self.gate.cases(entry) for dtype in entry.dtypes}
+        seen = {pair for pair in listed if pair in self.results}
         held = {pair for pair in seen if _explains(entry, self.results[pair])}
-        live = all(any(matches(id, glob) for id in self.ids) for glob in entry.cases)
+        live = all(map(self.gate.index.matching, entry.cases))
         if live and not more and seen <= explained and (held or not seen):
             return block.text
 
@@ -98,23 +124,29 @@ class _Update:
             table.update(fields)
             texts.append(f"{tomlkit.dumps(document).rstrip()}\n")
         text = "\n".join(texts)
-        rescued = "".join(f"{line}\n" for line in comments(body) if line not in comments(text))
+        present = set(comments(text))
+        rescued = "".join(f"{line}\n" for line in comments(body) if line not in present)
         return rescued + text + trailer
 
     def _describe(self, pairs: Set[Pair], statuses: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield `cases` and `dtypes` for as few entries as cover exactly these pairs."""
-        # A case can be unsupported for two reasons, so such entries may overlap.
-        fits = set(pairs) | self.not_offered
-        if list(statuses) == ["unsupported"]:
-            fits |= {pair for pair, result in self.results.items() if result.status in statuses}
+
+        def fits(pair: Pair) -> bool:
+            # A case can be unsupported for two reasons, so such entries may overlap.
+            status = self.results[pair].status if pair in self.results else None
+            overlaps = status == "unsupported" and tuple(statuses) == (status,)
+            return pair in pairs or pair in self.not_offered or overlaps
+
+        def harmless(dtypes: Sequence[str], id: str) -> bool:
+            return all(fits((id, dtype)) for dtype in dtypes)
+
         involved = [dtype for dtype in DTYPES if any(d == dtype for _, d in pairs)]
         groups: dict[tuple[str, ...], set[str]] = defaultdict(set)
         for id, _ in pairs:
-            groups[tuple(dtype for dtype in involved if (id, dtype) in fits)].add(id)
+            groups[tuple(dtype for dtype in involved if fits((id, dtype)))].add(id)
         for dtypes, wanted in sorted(groups.items()):
-            harmless = {id for id in self.ids if all((id, dtype) in fits for dtype in dtypes)}
-            cases = tomlkit.array()
-            cases.extend(compact(wanted, harmless, self.ids))
+            globs = compact(wanted, partial(harmless, dtypes), self.gate.index)
+            cases = tomlkit.array(json.dumps(globs))  # Appending to an array takes quadratic time.
             cases.multiline(len(cases.as_string()) > 90)
             yield {"cases": cases} | ({} if dtypes == DTYPES else {"dtypes": list(dtypes)})
 
@@ -134,14 +166,15 @@ def _entry_text(fields: dict[str, Any], **more: str) -> str:
     return f"[[expect]]\n{tomlkit.dumps(fields | more)}"
 
 
-def _with_scope(head: str, scope: str) -> str:
+def _with_setting(head: str, key: str, value: str | int) -> str:
     body, trailer = split_trailer(head)
     document = tomlkit.parse(body)
-    if document.get("scope") == scope:
+    if document.get(key) == value:
         return head
     if not document:
         # The first paragraph is about the file, and any later one about the first entry.
         first, gap, rest = head.partition("\n\n")
-        return f'{first}\nscope = "{scope}"\n\n{rest}' if gap else f'scope = "{scope}"\n\n{head}'
-    document["scope"] = scope
+        line = tomlkit.dumps({key: value})
+        return f"{first}\n{line}\n{rest}" if gap else f"{line}\n{head}"
+    document[key] = value
     return f"{tomlkit.dumps(document).rstrip()}\n{trailer}"

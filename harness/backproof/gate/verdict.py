@@ -1,56 +1,88 @@
 """Hold a run's results to a baseline."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from backproof.gate.baseline import Baseline
+from backproof.gate.baseline import Baseline, Entry
+from backproof.gate.document import Block
+from backproof.gate.extents import worsening
+from backproof.gate.globs import IdIndex
 from backproof.report import Report
 from backproof.results import Result
-from backproof.store.suite import matches
 
 
-def apply_baseline(report: Report, baseline: Baseline, ids: Sequence[str]) -> Report:
+class Gate:
     """`ids` is the whole suite: an entry for cases outside this run is not a dead one."""
-    return replace(
-        report,
-        baseline=str(baseline.path),
-        problems=[*narrowed(baseline, report.scope), *dead_globs(baseline, ids)],
-        results=[gated(result, baseline) for result in report.results],
-    )
 
+    def __init__(self, baseline: Baseline, ids: Sequence[str]) -> None:
+        self.baseline, self.index = baseline, IdIndex(ids)
+        self._entries: dict[str, list[tuple[Entry, Block]]] = defaultdict(list)
+        for entry, block in baseline.entries:
+            for id in self.cases(entry):
+                self._entries[id].append((entry, block))
 
-def gated(result: Result, baseline: Baseline) -> Result:
-    """Mark a result as `expected` or `unexpected`. A pass that no strict entry lists is neither."""
-    listed = [pair for pair in baseline.entries if pair[0].covers(result.case, result.dtype)]
-    for entry, block in listed:
-        if result.status in entry.status:
-            return replace(result, gate="expected", reason=entry.reason)
-        if result.status == "pass" and entry.strict:
-            reason = (
-                f"now passes, but {baseline.path}, line {block.line}, expects "
-                f"{' or '.join(entry.status)}. Run --update-baseline, or set strict = false."
-            )
-            return replace(result, gate="unexpected", reason=reason)
-    if result.status == "pass":
-        return result
-    reason = f"{baseline.path} does not list it, so it must pass"
-    if listed:
-        entry, block = listed[0]
-        reason = f"{baseline.path}, line {block.line}, expects {' or '.join(entry.status)}"
-    return replace(result, gate="unexpected", reason=reason)
+    def cases(self, entry: Entry) -> set[str]:
+        return {id for glob in entry.cases for id in self.index.matching(glob)}
 
+    def listing(self, case: str, dtype: str) -> list[tuple[Entry, Block]]:
+        """The entries that cover a case in a dtype."""
+        return [pair for pair in self._entries.get(case, ()) if dtype in pair[0].dtypes]
 
-def narrowed(baseline: Baseline, scope: str) -> list[str]:
-    if scope in ("training", baseline.scope):
-        return []
-    return [f"the backend's scope is now {scope}, but {baseline.path} expects {baseline.scope}"]
+    def apply(self, report: Report) -> Report:
+        return replace(
+            report,
+            baseline=str(self.baseline.path),
+            problems=[*self.narrowed(report.scope), *self.dead_globs()],
+            results=list(map(self.judge, report.results)),
+        )
 
+    def blocks(self, result: Result) -> bool:
+        return self.judge(result).blocks
 
-def dead_globs(baseline: Baseline, ids: Sequence[str]) -> list[str]:
-    return [
-        f"{baseline.path}, line {block.line_with(glob)}: {glob!r} matches no case in the suite"
-        for entry, block in baseline.entries
-        for glob in entry.cases
-        if entry.strict and not any(matches(id, glob) for id in ids)
-    ]
+    def judge(self, result: Result) -> Result:
+        """Mark a result `expected` or `unexpected`, unless it is a plain pass."""
+        path, listed = self.baseline.path, self.listing(*result.key)
+        for entry, block in listed:
+            if result.status in entry.status:
+                if entry.strict and (worse := self._worsening(result)):
+                    reason = f"{path}, line {block.line}, lists it, but it got worse: {worse}"
+                    return replace(result, gate="unexpected", reason=reason)
+                return replace(result, gate="expected", reason=entry.reason)
+            if result.status == "pass" and entry.strict:
+                reason = (
+                    f"now passes, but {path}, line {block.line}, expects "
+                    f"{' or '.join(entry.status)}. Run --update-baseline, or set strict = false."
+                )
+                return replace(result, gate="unexpected", reason=reason)
+        if result.status == "pass":
+            return result
+        reason = f"{path} does not list it, so it must pass"
+        if listed:
+            entry, block = listed[0]
+            reason = f"{path}, line {block.line}, expects {' or '.join(entry.status)}"
+        return replace(result, gate="unexpected", reason=reason)
+
+    def _worsening(self, result: Result) -> str | None:
+        known = self.baseline.failures.get(result.key)
+        if known is None or result.status != "fail":
+            return None
+        if result.extent is None:
+            return "its error can no longer be measured"
+        return worsening(known, result.extent, (result.divergence or result.extent).step)
+
+    def narrowed(self, scope: str) -> list[str]:
+        path, expected = self.baseline.path, self.baseline.scope
+        if scope in ("training", expected):
+            return []
+        return [f"the backend's scope is now {scope}, but {path} expects {expected}"]
+
+    def dead_globs(self) -> list[str]:
+        path = self.baseline.path
+        return [
+            f"{path}, line {block.line_with(glob)}: {glob!r} matches no case in the suite"
+            for entry, block in self.baseline.entries
+            for glob in entry.cases
+            if entry.strict and not self.index.matching(glob)
+        ]

@@ -12,7 +12,7 @@ from backproof.reports.account import Standing, account, outcome, standing
 from backproof.reports.scoreboard import Cell, scoreboard
 from backproof.reports.wording import conclusion, others, title
 from backproof.results import Result
-from backproof.text import visible
+from backproof.text import shortened, visible
 
 # GitHub drops a summary of over 1 MiB whole, and a step may write other things to it.
 LISTED_BYTES = 400_000
@@ -89,21 +89,13 @@ def _more(count: int, what: str) -> str:
     return f"**Not listed: {count} more {what}.** The `--html` and `--json` reports have them all."
 
 
-def _shortened(text: str, limit: int) -> str:
-    """Keep both ends: a message leads with its point, and a traceback ends with it."""
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
-
-
 def _block(text: str) -> str:
     """Indented, since no content can close such a block, as it could a fence."""
-    return "\n".join(f"    {line}" for line in _shortened(text, MAX_CHARACTERS).split("\n"))
+    return "\n".join(f"    {line}" for line in shortened(text, MAX_CHARACTERS).split("\n"))
 
 
 def _span(text: str, limit: int = MAX_CHARACTERS) -> str:
-    text = _shortened(" ".join(visible(text).split()), limit)
+    text = shortened(" ".join(visible(text).split()), limit)
     text = re.sub("`{32}(?=`)", r"\g<0> ", text)  # parsers limit the length of a delimiter
     ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"

@@ -14,12 +14,11 @@ from backproof.reports.wording import (
     conclusion,
     explanation,
     others,
-    plural,
     rerun_command,
     title,
 )
 from backproof.results import FAILING, Result
-from backproof.text import visible
+from backproof.text import plural, visible
 
 OUTPUT_LINES = 12
 REASONS = 8

@@ -1,10 +1,14 @@
 """Sentences that every kind of report shares."""
 
 import shlex
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from backproof.report import Report, tally
 from backproof.results import Finding, Result
+from backproof.text import plural
+
+_SCOPES = {"forward": "the forward pass was", "placement": "placements were"}
 
 
 def title(report: Report) -> str:
@@ -34,14 +38,34 @@ def conclusion(report: Report) -> str:
         good, bad = f"agrees with {report.against}", f"disagrees with {report.against}"
     if report.baseline:
         good, bad = "meets its baseline", "does not meet its baseline"
-    outcome = {
-        "conforms": good,
-        "fails": bad,
-        "none": "gets no verdict, since no case was compared",
-    }
-    surprises = len(report.failures) + len(report.problems) if report.baseline else 0
-    tail = f"; {surprises} unexpected" if surprises else ""
-    return f"{report.backend} {outcome[report.verdict]}: {score(report.results)}{tail}"
+    why = "the run is incomplete" if report.incomplete else "no case was compared"
+    outcome = {"conforms": good, "fails": bad, "none": f"gets no verdict, since {why}"}
+    parts = [score(report.results) or "no results"]
+    if report.baseline and (surprises := len(report.failures) + len(report.problems)):
+        parts.append(f"{surprises} unexpected")
+    return f"{report.backend} {outcome[report.verdict]}: {'; '.join([*parts, *caveats(report)])}"
+
+
+def caveats(report: Report) -> Iterator[str]:
+    """All that makes a verdict say less than it seems to."""
+    if report.scope != "training":
+        yield f"only {_SCOPES[report.scope]} compared (scope: {report.scope})"
+    else:
+        gradients = Counter(result.gradients for result in report.results)
+        if not gradients["compared"] and gradients["absent"] + gradients["inference"]:
+            yield "no gradient was compared"
+        elif gradients["absent"]:
+            cases = {result.case for result in report.results if result.gradients == "absent"}
+            yield f"no gradient was compared in {plural(len(cases), 'training case')}"
+    if report.against and report.baseline:
+        yield f"against {report.against}, not the goldens"
+    if override := report.tolerance.override():
+        yield f"with the tolerance {override}"
+    for shard in report.shards:
+        idle = ", which compared nothing, though others do" if shard.borrowed else ""
+        yield f"only shard {shard.index}/{shard.count}{idle}"
+    if report.incomplete:
+        yield report.incomplete
 
 
 def explanation(finding: Finding, *, lead: bool = True) -> dict[str, str]:
@@ -54,10 +78,6 @@ def explanation(finding: Finding, *, lead: bool = True) -> dict[str, str]:
         "when": finding.when,
     }
     return {name: text for name, text in parts.items() if text}
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def others(results: Sequence[Result], shown: int = 3) -> str:

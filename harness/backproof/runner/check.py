@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from backproof.errors import BackproofError
-from backproof.report import Report, Shard
+from backproof.report import Report
 from backproof.results import Finding, Result
-from backproof.runner.pool import spread
-from backproof.runner.read_ahead import ReadAhead
+from backproof.runner.pipeline import DEPTH, pipelined
+from backproof.runner.pool import share
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
+from backproof.runner.shards import take_shard
 from backproof.store.suite import Suite
 from backproof.tolerance import STANDARD, Tolerance
+
+if TYPE_CHECKING:
+    from backproof.backends.base import Scope
+    from backproof.backends.replay import Replay
+    from backproof.diagnosis.evidence import Evidence
+    from backproof.model.golden import Golden
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +34,12 @@ class Settings:
     options: Mapping[str, str] = field(default_factory=dict)
     against: str | None = None
     tolerance: Tolerance = STANDARD
+    shard: tuple[int, int] | None = None
     jobs: int = 1
     timeout: float | None = None
     in_process: bool = False
-    explain: Callable[[Result], bool] = lambda result: True
-    """Whether a failure is worth diagnosing."""
+    blocks: Callable[[Result], bool] = lambda result: result.blocks
+    """Whether a result fails the run, and so is worth diagnosing."""
 
     def openers(self) -> list[Callable[[], Session]]:
         """Openers for the backend and, if there is one, for the one that it is held against."""
@@ -41,77 +49,113 @@ class Settings:
         return [partial(Session, *one, self.timeout or DEFAULT_TIMEOUT) for one in wanted]
 
 
-def take_shard(
-    ids: Sequence[str], dtypes: Sequence[str], index: int, count: int
-) -> tuple[list[str], Shard]:
-    """Every count-th case, so that each shard gets its share of every family."""
-    if index > len(ids):
-        raise BackproofError(f"shard {index}/{count} is empty: there are only {len(ids)} cases")
-    digest = hashlib.sha256(" ".join([*ids, *dtypes]).encode()).hexdigest()
-    return list(ids[index - 1 :: count]), Shard(index, count, digest[:16])
+def check(suite: Suite, ids: Sequence[str], settings: Settings) -> Report:
+    return Run(suite, ids, settings).execute()
 
 
-def check(
-    suite: Suite,
-    ids: Sequence[str],
-    settings: Settings,
-    progress: Callable[[list[Result]], None] = lambda results: None,
-) -> Report:
-    """Replay each case in those of the asked dtypes that it is offered in."""
-    with ExitStack() as stack:
-        count = max(1, min(settings.jobs, len(ids)))
-        teams = [
-            [stack.enter_context(start()) for start in settings.openers()] for _ in range(count)
-        ]
-        # Imported here, while the workers start.
-        import backproof.store.codec  # noqa: F401
-        from backproof.against import common_scope, judge_against
+class Run:
+    """Replays each case in those of the asked dtypes that it is offered in.
+
+    If `execute` raises, `report` still gives the results that were finished.
+    """
+
+    def __init__(self, suite: Suite, ids: Sequence[str], settings: Settings) -> None:
+        self.suite, self.settings, self.selected = suite, settings, ids
+        self.ids, self.shard = ids, None
+        if settings.shard:
+            self.ids, self.shard = take_shard(ids, settings.dtypes, *settings.shard)
+        self.scope: Scope = "training"
+        self.version = ""
+        self.results: list[Result] = []
+        self.findings: list[Finding] = []
+
+    def execute(self, progress: Callable[[Result], None] = lambda result: None) -> Report:
+        with ExitStack() as stack:
+            teams = [
+                [stack.enter_context(start()) for start in self.settings.openers()]
+                for _ in range(max(1, min(self.settings.jobs, len(self.ids))))
+            ]
+            # Imported here, while the workers start.
+            import backproof.store.codec  # noqa: F401
+            from backproof.against import common_scope
+            from backproof.diagnosis.evidence import Evidence
+
+            self.scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
+            self.version = teams[0][0].version
+            evidence = Evidence(self.suite, self.scope)
+            # With several workers, a long queue would leave one of them alone at the end.
+            depth = 1 if self.settings.against else DEPTH if len(teams) == 1 else 2
+            for result in share(self.ids, teams, partial(self._work, evidence, depth)):
+                progress(result)
+            if not any(result.compared for result in self.results):
+                self._compare_elsewhere(teams[0])
+            if evidence.failures or evidence.others:
+                self._diagnose(evidence, teams[0][0])
+        return self.report()
+
+    def report(self, incomplete: str = "") -> Report:
+        return Report(
+            backend=self.settings.backend,
+            scope=self.scope,
+            version=self.version,
+            options=dict(self.settings.options),
+            tolerance=self.settings.tolerance,
+            against=self.settings.against,
+            timeout=self.settings.timeout,
+            shards=(self.shard,) if self.shard else (),
+            incomplete=incomplete,
+            findings=self.findings,
+            results=sorted(self.results, key=lambda result: result.case),
+        )
+
+    def _runs(self, ids: Iterable[str]) -> Iterator[tuple[Golden, str]]:
+        for golden in map(self.suite.load, ids):
+            yield from ((golden, d) for d in self.settings.dtypes if d in golden.dtypes)
+
+    def _work(
+        self, evidence: Evidence, depth: int, team: list[Session], ids: Iterator[str]
+    ) -> Iterator[Result]:
+        for golden, dtype, replay in pipelined(team[0], self._runs(ids), depth):
+            result = self._judge(team, golden, dtype, replay)
+            if result.blocks and self.settings.blocks(result):
+                if replay.status == "crash":  # and not only the backend that it is held against
+                    result = team[0].explain_crash(result, golden.case)
+                evidence.add_failure(result, golden, replay)
+            self.results.append(result)
+            del golden, replay  # before the next, which may be large, is read
+            yield result
+
+    def _judge(self, team: list[Session], golden: Golden, dtype: str, replay: Replay) -> Result:
+        from backproof.against import judge_against
         from backproof.compare import judge
-        from backproof.diagnosis.evidence import Evidence
 
-        scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
-        version = teams[0][0].version
-        evidence = Evidence(suite, scope)
-        # With several workers, the threads overlap reading and replaying by themselves.
-        reader = ReadAhead(suite, ids if count == 1 else ())
+        if self.settings.against:
+            other = (self.settings.against, team[1].replay(golden.case, dtype))
+            return judge_against(golden, replay, other, dtype, self.scope, self.settings.tolerance)
+        return judge(golden, replay, dtype, self.scope, self.settings.tolerance)
 
-        def work(team: list[Session], id: str) -> list[Result]:
-            golden, results = reader.load(id), []
-            for dtype in (dtype for dtype in settings.dtypes if dtype in golden.dtypes):
-                replay = team[0].replay(golden.case, dtype, partial(reader.after, id))
-                if settings.against:
-                    other = (settings.against, team[1].replay(golden.case, dtype))
-                    result = judge_against(golden, replay, other, dtype, scope, settings.tolerance)
-                else:
-                    result = judge(golden, replay, dtype, scope, settings.tolerance)
-                results.append(result)
-                if result.blocks and settings.explain(result):
-                    evidence.add_failure(result, golden, replay)
-            return results
+    def _compare_elsewhere(self, team: list[Session]) -> None:
+        """A shard that compared nothing has a verdict if, and only if, the whole run has one.
 
-        results: list[Result] = []
-        for finished in spread(ids, teams, work):
-            results += finished
-            progress(finished)
-        results.sort(key=lambda result: result.case)
+        So it borrows cases from the other shards until one is compared.
+        """
+        offered = bool(self.results)
+        for golden, dtype in self._runs(sorted(set(self.selected) - set(self.ids))):
+            offered = True
+            result = self._judge(team, golden, dtype, team[0].replay(golden.case, dtype))
+            if self.shard and result.compared:
+                self.shard = replace(self.shard, borrowed=result.key)
+            costly = result.status in ("crash", "timeout") and self.settings.blocks(result)
+            if result.compared or costly:
+                break
+        if not offered:
+            dtypes = " or ".join(self.settings.dtypes)
+            raise BackproofError(f"none of these cases is offered in {dtypes}")
 
-        findings: list[Finding] = []
-        if evidence.failures or evidence.others:
-            from backproof.diagnosis.findings import diagnose
+    def _diagnose(self, evidence: Evidence, session: Session) -> None:
+        from backproof.diagnosis.findings import diagnose
 
-            evidence.passes = [result for result in results if result.status == "pass"]
-            findings, names = diagnose(evidence, teams[0][0].replay)
-            results = [replace(result, diagnosis=names.get(result.key)) for result in results]
-    if not results:
-        raise BackproofError(f"none of these cases is offered in {' or '.join(settings.dtypes)}")
-    return Report(
-        backend=settings.backend,
-        scope=scope,
-        version=version,
-        options=dict(settings.options),
-        tolerance=settings.tolerance,
-        against=settings.against,
-        timeout=settings.timeout,
-        findings=findings,
-        results=results,
-    )
+        ordered = sorted(self.results, key=lambda result: result.case)
+        evidence.passes = [result for result in ordered if result.status == "pass"]
+        self.findings, names = diagnose(evidence, session.replay)
+        self.results = [replace(result, diagnosis=names.get(result.key)) for result in ordered]

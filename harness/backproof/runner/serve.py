@@ -1,26 +1,28 @@
 """The main loop of a worker process: build one object, and call its methods on request."""
 
 import atexit
-import ctypes
 import gc
 import os
 import pkgutil
-import socket
 from contextlib import suppress
 
 from backproof.errors import BackproofError
-from backproof.processes import die_with_parent
-from backproof.runner.channel import receive, send
+from backproof.processes import native_flush
+from backproof.runner import channel
 
 
-def serve(descriptor: int) -> None:
-    die_with_parent()
-    os.set_inheritable(descriptor, False)
-    channel, libc, pid = socket.socket(fileno=descriptor), ctypes.CDLL(None), os.getpid()
-    service = None
+def serve() -> None:
+    # The standard streams are the only pipes that every system lets a child inherit. They move
+    # out of the way, so that the backend reads nothing and all that it prints is collected.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    output = os.dup(2)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    flush, pid, service = native_flush(), os.getpid(), None
     with suppress(EOFError, ConnectionError):
+        channel.write(replies, [channel.MARK])
         while True:
-            name, arguments = receive(channel)
+            number, name, arguments = channel.decode(channel.read(requests))
             reply = None
             try:
                 if service is None:
@@ -32,9 +34,12 @@ def serve(descriptor: int) -> None:
                 reply = error
             if os.getpid() != pid:  # a child that the backend forked must not answer too
                 os._exit(0)
-            libc.fflush(None)  # so that native output is credited to the call that wrote it
-            send(channel, reply)
+            flush()  # so that native output is credited to the call that wrote it
+            os.write(output, channel.MARK)
+            channel.write(replies, channel.encode((number, reply)))
             del reply, arguments
+            if service is None:
+                break
     # Tearing down a framework's modules takes seconds, and frees nothing that outlives us.
     atexit._run_exitfuncs()
     os._exit(0)

@@ -5,12 +5,16 @@ This module stays light, so that a worker is already starting while the harness 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
+from msgspec.structs import replace
+
 from backproof.errors import BackproofError
-from backproof.runner.worker import Lost, Meanwhile, Worker
+from backproof.results import Result
+from backproof.runner.worker import STARTUP_SECONDS, Lost, Worker
 
 if TYPE_CHECKING:
     from backproof.backends.base import Scope
@@ -18,6 +22,15 @@ if TYPE_CHECKING:
     from backproof.model.case import Case
 
 DEFAULT_TIMEOUT = 120.0
+_WARM_UP = (
+    "\nThis was the worker's first case. If the backend warms up on its first call, every restart "
+    f"repeats that: raise --timeout, or warm up in __init__, which may take {STARTUP_SECONDS:g} s."
+)
+_ALONE = "The case alone causes it: it crashes as the first case of a fresh worker."
+_NOT_ALONE = (
+    "The case alone does not cause it: it does not crash in a fresh worker. "
+    "Look for a leak, damage from an earlier case, or a race."
+)
 
 
 class Session:
@@ -28,6 +41,7 @@ class Session:
     ) -> None:
         self.name, self._timeout = name, timeout
         self._worker = Worker(f"backend {name}", "backproof.runner.host:Host", name, options)
+        self._warm = False
 
     @cached_property
     def _description(self) -> tuple[Scope, str]:
@@ -45,15 +59,35 @@ class Session:
     def version(self) -> str:
         return self._description[1]
 
-    def replay(self, case: Case, dtype: str, meanwhile: Meanwhile = None) -> Replay:
+    def submit(self, case: Case, dtype: str) -> None:
+        """Queue a replay, which `collect` returns in its turn."""
+        self._worker.submit("replay", case, dtype)
+
+    def collect(self) -> Replay:
+        return self._outcome(self._worker.collect)
+
+    def replay(self, case: Case, dtype: str) -> Replay:
+        return self._outcome(partial(self._worker.call, "replay", case, dtype))
+
+    def explain_crash(self, result: Result, case: Case) -> Result:
+        """Run a case that crashed in a fresh worker, and add whether it alone is the cause."""
+        if result.status != "crash":
+            return result
+        again = self._outcome(partial(self._worker.call_afresh, "replay", case, result.dtype))
+        cause = _ALONE if again.status == "crash" else _NOT_ALONE
+        return replace(result, message=f"{result.message}\n{cause}")
+
+    def _outcome(self, wait: Callable[..., Replay]) -> Replay:
         from backproof.backends.replay import Replay
 
+        first = not (self._warm and self._worker.running)
         try:
-            done: Replay = self._worker.call(
-                "replay", case, dtype, timeout=self._timeout, meanwhile=meanwhile
-            )
+            done = wait(timeout=self._timeout)
         except Lost as lost:
-            done = Replay(status=lost.status, message=str(lost))
+            advice = _WARM_UP if first and lost.status == "timeout" else ""
+            done = Replay(status=lost.status, message=f"{lost}{advice}")
+        # A case that is declined warms nothing up.
+        self._warm = not first or done.status != "unsupported"
         done.output = self._worker.output + done.output
         return done
 
@@ -72,9 +106,19 @@ class LocalSession(Session):
 
         self.name, self._host = name, Host(name, options)
         self._description = self._host.describe()
+        self._queued: deque[tuple[Case, str]] = deque()
 
-    def replay(self, case: Case, dtype: str, meanwhile: Meanwhile = None) -> Replay:
+    def submit(self, case: Case, dtype: str) -> None:
+        self._queued.append((case, dtype))
+
+    def collect(self) -> Replay:
+        return self.replay(*self._queued.popleft())
+
+    def replay(self, case: Case, dtype: str) -> Replay:
         return self._host.replay(case, dtype)
+
+    def explain_crash(self, result: Result, case: Case) -> Result:
+        return result
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         pass

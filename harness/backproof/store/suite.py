@@ -15,6 +15,7 @@ from backproof.model.names import CASE_ID
 from backproof.store.manifest import NAME, Manifest, read_manifest, write_manifest
 from backproof.store.seal import Unreadable
 from backproof.suggestions import did_you_mean
+from backproof.text import shortened
 
 if TYPE_CHECKING:
     from backproof.model.golden import Golden
@@ -83,7 +84,7 @@ class Suite:
         try:
             golden = decode(data)
         except Unreadable as error:
-            raise BackproofError(f"{path}: {_shortened(str(error))}") from None
+            raise BackproofError(f"{path}: {shortened(str(error), 600)}") from None
         except NewerFormat as error:
             raise NewerFormat(f"{path}: {error}") from None
         if golden.case.id != id:
@@ -127,11 +128,6 @@ class Suite:
                 write_manifest(self.folder, self.manifest)
             for leftover in (*self.folder.glob(TEMPORARY), *self.folder.glob(f"*/{TEMPORARY}")):
                 leftover.unlink()
-
-
-def _shortened(cause: str) -> str:
-    """A cause may quote a name from the file, which can be megabytes long."""
-    return cause if len(cause) <= 600 else f"{cause[:300]} ... {cause[-300:]}"
 
 
 def _digest(data: bytes) -> str:

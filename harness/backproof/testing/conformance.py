@@ -15,8 +15,8 @@ from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
-from backproof.gate.baseline import Baseline, read_baseline
-from backproof.gate.verdict import dead_globs, gated, narrowed
+from backproof.gate.baseline import read_baseline
+from backproof.gate.verdict import Gate
 from backproof.report import Report
 from backproof.reports.wording import explanation, rerun_command
 from backproof.results import Result
@@ -60,7 +60,7 @@ def conformance_tests(
         backend = f"{located(source)}:{name}"
     try:
         suite = Suite(located(goldens) if goldens else None)
-        gate = read_baseline(located(baseline)) if baseline else None
+        gate = Gate(read_baseline(located(baseline)), suite.ids) if baseline else None
         parameters = list(_parameters(suite, globs, dtypes, gate))
     except BackproofError as error:
         raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
@@ -69,14 +69,14 @@ def conformance_tests(
     @pytest.mark.parametrize(("case", "dtype"), parameters)
     def test(request: pytest.FixtureRequest, case: str | None, dtype: str) -> None:
         if gate and case is None:
-            pytest.fail("\n".join(dead_globs(gate, suite.ids)), pytrace=False)
+            pytest.fail("\n".join(gate.dead_globs()), pytrace=False)
         run.test(request, str(case), dtype)
 
     return test
 
 
 def _parameters(
-    suite: Suite, globs: Sequence[str], dtypes: str | Sequence[str], gate: Baseline | None
+    suite: Suite, globs: Sequence[str], dtypes: str | Sequence[str], gate: Gate | None
 ) -> Iterator[Any]:
     if not all(isinstance(glob, str) for glob in globs):
         raise BackproofError("give each glob as a string argument of its own")
@@ -92,10 +92,10 @@ def _parameters(
     ]
     if not pairs:
         raise BackproofError(f"none of these cases is offered in {' or '.join(sorted(asked))}")
-    if gate and dead_globs(gate, suite.ids):
+    if gate and gate.dead_globs():
         yield pytest.param(None, "", id="baseline")
     for id, dtype in pairs:
-        listed = [entry for entry, _ in gate.entries if entry.covers(id, dtype)] if gate else []
+        listed = [entry for entry, _ in gate.listing(id, dtype)] if gate else []
         marks = []
         if listed:
             strict = any(entry.strict for entry in listed)
@@ -112,7 +112,7 @@ class _Run:
         options: dict[str, str],
         timeout: float,
         suite: Suite,
-        gate: Baseline | None,
+        gate: Gate | None,
     ) -> None:
         self.backend, self.options, self.timeout = backend, options, timeout
         self.suite, self.gate = suite, gate
@@ -130,12 +130,13 @@ class _Run:
             raise pytest.fail.Exception(visible(str(error)), pytrace=False) from None
         request.node.user_properties.append((STATUS, result.status))
         if self.gate:
-            for problem in narrowed(self.gate, session.scope):
+            for problem in self.gate.narrowed(session.scope):
                 pytest.fail(problem, pytrace=False)
-            result = gated(result, self.gate)
+            result = self.gate.judge(result)
         if result.gate == "expected":
             raise Listed(visible(result.message), pytrace=False)
         if result.blocks:
+            result = session.explain_crash(result, golden.case)
             evidence = Evidence(self.suite, session.scope)
             evidence.add_failure(result, golden, replay)
             pytest.fail(self._explain(result, evidence, session), pytrace=False)
