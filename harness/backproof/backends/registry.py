@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import pkgutil
 import re
-import sys
 from collections.abc import Collection
 from importlib.metadata import EntryPoint, distributions, entry_points
 from pathlib import Path
@@ -16,6 +16,7 @@ from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
 from backproof.scripts import import_file, summarise
+from backproof.scripts.search_path import search_first
 from backproof.suggestions import did_you_mean
 
 GROUP = "backproof.backends"
@@ -56,7 +57,7 @@ def load_backend(name: str, /, **options: str) -> Backend:
     try:
         prefix, _, rest = name.partition(":")
         if not point and prefix in PREFIXES:
-            backend = _construct(name, _import_class(PREFIXES[prefix]), options, rest)
+            backend = _construct(name, pkgutil.resolve_name(PREFIXES[prefix]), options, rest)
         else:
             backend = _construct(name, point.load() if point else _import_class(name), options)
         _validate(name, backend)
@@ -93,9 +94,10 @@ def _import_class(reference: str) -> Any:
     if source.endswith(".py"):
         module = import_file(source)
     else:
-        if (here := str(Path.cwd())) not in sys.path:
-            sys.path.append(here)
-        module = importlib.import_module(source)
+        path = Path(source)  # a folder may come before the module's name
+        for folder in dict.fromkeys([Path.cwd(), path.parent.resolve()]):
+            search_first(folder)
+        module = importlib.import_module(path.name)
     if not hasattr(module, name):
         classes = [k for k, v in vars(module).items() if _is_backend(v)]
         hint = did_you_mean(name, classes) or f" Its backends: {', '.join(classes) or 'none'}."
