@@ -37,8 +37,10 @@ def safetensors(
 
     suite = Suite(goldens)
     ids = read_quick(suite, suite.select(globs)) if quick else suite.select(globs)
-    count = export_requests(suite, ids, dtypes, out, with_expected=with_expected)
+    count, earlier = export_requests(suite, ids, dtypes, out, with_expected=with_expected)
     click.echo(f"wrote {count} requests to {out}")
+    if earlier.count:
+        click.echo(f"moved {earlier.count} responses from before this export to {earlier.folder}")
 
 
 @export.command()

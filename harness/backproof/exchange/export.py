@@ -5,6 +5,7 @@ from pathlib import Path
 
 from backproof.compare import targets
 from backproof.errors import BackproofError
+from backproof.exchange.earlier import EarlierResponses
 from backproof.exchange.requests import encode_request, file_name
 from backproof.files import write_atomically
 from backproof.model.case import prepare
@@ -13,15 +14,16 @@ from backproof.store.suite import Suite
 
 def export_requests(
     suite: Suite, ids: Sequence[str], dtypes: Sequence[str], out: Path, *, with_expected: bool
-) -> int:
-    """Return how many were written."""
-    count = 0
+) -> tuple[int, EarlierResponses]:
+    """Return how many were written, and the responses to them that had to be moved aside."""
+    count, earlier = 0, EarlierResponses(out)
     for golden in map(suite.load, ids):
         for dtype in (dtype for dtype in dtypes if dtype in golden.dtypes):
             expected = targets(golden, dtype) if with_expected else ()
             data = encode_request(prepare(golden.case, dtype), dtype, expected)
+            earlier.move_aside(file_name(golden.case.id, dtype, "response"))
             write_atomically(out / file_name(golden.case.id, dtype, "request"), data)
             count += 1
     if not count:
         raise BackproofError(f"none of these cases is offered in {' or '.join(dtypes)}")
-    return count
+    return count, earlier
