@@ -22,7 +22,8 @@ from backproof.reports.wording import explanation, rerun_command
 from backproof.results import Result
 from backproof.runner.session import DEFAULT_TIMEOUT, Session
 from backproof.store.suite import Suite
-from backproof.testing.plugin import STATUS
+from backproof.testing import plugin
+from backproof.testing.locating import locate, locate_backend
 from backproof.text import visible
 
 DIAGNOSED = 10
@@ -52,15 +53,10 @@ def conformance_tests(
     """
     home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
 
-    def located(path: str | Path) -> Path:
-        return (home / path if (home / path).exists() else Path(path)).absolute()
-
-    source, _, name = backend.rpartition(":")
-    if source.endswith(".py"):
-        backend = f"{located(source)}:{name}"
     try:
-        suite = Suite(located(goldens) if goldens else None)
-        gate = Gate(read_baseline(located(baseline)), suite.ids) if baseline else None
+        backend = locate_backend(backend, home)
+        suite = Suite(locate(goldens, home) if goldens else None)
+        gate = Gate(read_baseline(locate(baseline, home)), suite.ids) if baseline else None
         parameters = list(_parameters(suite, globs, dtypes, gate))
     except BackproofError as error:
         raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
@@ -103,6 +99,14 @@ def _parameters(
         yield pytest.param(id, dtype, id=f"{id}-{dtype}", marks=marks)
 
 
+def _ensure_plugin(config: pytest.Config) -> bool:
+    """Load the plugin if pytest has not. A worker of pytest-xdist cannot do so for the run."""
+    manager = config.pluginmanager
+    if not manager.is_registered(plugin) and not hasattr(config, "workerinput"):
+        manager.register(plugin)
+    return manager.is_registered(plugin)
+
+
 class _Run:
     """One worker for all the tests of a function, started by the first of them."""
 
@@ -119,6 +123,7 @@ class _Run:
         self.session: Session | None = None
         self.broken = ""
         self.diagnosed = 0
+        self.compared = self.searched = False
 
     def test(self, request: pytest.FixtureRequest, case: str, dtype: str) -> None:
         try:
@@ -128,11 +133,15 @@ class _Run:
             result = judge(golden, replay, dtype, session.scope)
         except BackproofError as error:
             raise pytest.fail.Exception(visible(str(error)), pytrace=False) from None
-        request.node.user_properties.append((STATUS, result.status))
+        request.node.user_properties.append((plugin.STATUS, result.status))
+        self.compared = self.compared or result.status in plugin.COMPARED
+        tallied = _ensure_plugin(request.config)
         if self.gate:
             for problem in self.gate.narrowed(session.scope):
                 pytest.fail(problem, pytrace=False)
             result = self.gate.judge(result)
+        if not (tallied or result.blocks or self._compares_any(request, session)):
+            pytest.fail("no verdict, since no case was compared", pytrace=False)
         if result.gate == "expected":
             raise Listed(visible(result.message), pytrace=False)
         if result.blocks:
@@ -142,6 +151,22 @@ class _Run:
             pytest.fail(self._explain(result, evidence, session), pytrace=False)
         if result.status == "unsupported":
             pytest.skip(visible(result.message))
+
+    def _compares_any(self, request: pytest.FixtureRequest, session: Session) -> bool:
+        """Without the plugin nothing sees all results, so try the selected cases up to a hit."""
+        if not self.compared and not self.searched:
+            for item in request.session.items:
+                if not isinstance(item, pytest.Function) or item.function is not request.function:
+                    continue
+                chosen: dict[str, Any] = item.callspec.params
+                if chosen["case"]:
+                    golden, dtype = self.suite.load(chosen["case"]), chosen["dtype"]
+                    result = judge(golden, session.replay(golden.case, dtype), dtype, session.scope)
+                    if result.status in plugin.COMPARED:
+                        self.compared = True
+                        break
+            self.searched = True
+        return self.compared
 
     def _session(self, config: pytest.Config) -> Session:
         if self.broken:  # loading a framework again for each test would take hours

@@ -1,8 +1,14 @@
-"""The pytest plugin. Every pytest run loads it, so it imports nothing of the harness."""
+"""The pytest plugin. Every pytest run loads it, so it imports nothing of the harness.
+
+It must do nothing to a suite that does not use it, whatever that suite's version of pytest.
+"""
+
+from __future__ import annotations  # older versions lack some of the types that are named here
 
 import pytest
 
 STATUS = "backproof_status"
+COMPARED = ("pass", "fail")
 _NO_VERDICT = 2
 
 
@@ -18,10 +24,12 @@ class _Tally:
         return [function for function, compared in self.compared.items() if not compared]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        function = report.nodeid.rpartition("[")[0]
-        for name, status in report.user_properties:
-            if name == STATUS:
-                self.compared[function] = self.compared.get(function) or status in ("pass", "fail")
+        # Other plugins and tests put anything in this list, and make reports without it.
+        for entry in getattr(report, "user_properties", None) or ():
+            match entry:
+                case (str(name), str(status)) if name == STATUS:
+                    function = report.nodeid.rpartition("[")[0]
+                    self.compared[function] = self.compared.get(function) or status in COMPARED
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.idle and session.exitstatus == pytest.ExitCode.OK:
