@@ -40,7 +40,7 @@ def who(failure: Failure, rerun: Callable[[Case, str], Replay]) -> str:
         for target, actual in failure.wrong()
         if target.step == number
     }
-    if not all(np.isfinite(signs).all() for signs in toward.values()):
+    if not all(np.isfinite(gradients[name]).all() for name in toward):
         return ""
     try:
         alone = isolate(failure.golden.case, failure.replay.steps, number)

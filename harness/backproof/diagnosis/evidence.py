@@ -9,6 +9,7 @@ from backproof.arrays import Array
 from backproof.backends.base import Scope
 from backproof.backends.replay import Replay
 from backproof.compare import Target, targets
+from backproof.diagnosis.mishaps import mishap
 from backproof.dtypes import HALF
 from backproof.model.golden import Golden
 from backproof.model.names import role_of
@@ -96,16 +97,23 @@ class Evidence:
     others: list[Result] = field(default_factory=list)
     """Failing results that left no wrong numbers to study."""
     passes: list[Result] = field(default_factory=list)
+    mishaps: dict[tuple[str, str], str] = field(default_factory=dict)
+    """For those of `others` that have wrong numbers, why studying them went wrong."""
     _bytes: int = 0
     _goldens: dict[str, Golden] = field(default_factory=dict)
 
     def add_failure(self, result: Result, golden: Golden, replay: Replay) -> None:
+        """Never raises: the result stands, whatever becomes of its diagnosis."""
         failure = Failure(result, golden, replay, self.scope)
-        if result.status == "fail" and self._bytes < KEPT_BYTES and failure.first:
-            self.failures.append(failure)
-            self._bytes += 4 * sum(actual.nbytes for _, actual in failure.given)  # with the golden
-        else:
-            self.others.append(result)
+        try:
+            if result.status == "fail" and self._bytes < KEPT_BYTES and failure.first:
+                kept = sum(actual.nbytes for _, actual in failure.given)
+                self._bytes += 4 * kept  # with the golden
+                self.failures.append(failure)
+                return
+        except Exception as error:
+            self.mishaps[result.key] = mishap(error)
+        self.others.append(result)
 
     def golden(self, id: str) -> Golden:
         """The golden of a case that passed, which the run did not keep."""

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from backproof.backends.replay import Replay
@@ -12,6 +13,7 @@ from backproof.diagnosis.blame import who
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.location import PASSES, where
+from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.relations import relation
 from backproof.dtypes import HALF
@@ -29,39 +31,71 @@ SAMPLED = 6
 ROUNDING = 10
 """In float32, every catalogued fault is over 100 times the tolerance in some case."""
 
+Group = tuple[list[Failure], Cause | None]
+
 
 def diagnose(
     evidence: Evidence,
     rerun: Callable[[Case, str], Replay] | None = None,
     seconds: float = SECONDS,
 ) -> tuple[list[Finding], dict[tuple[str, str], str]]:
-    """Return the findings, the largest first, and the fault id of each result that has one."""
-    causes, unexplained = Naming(evidence, list(FAULTS.values()), seconds).run()
-    conditions = Conditions(evidence)
-    groups: list[tuple[list[Failure], Cause | None]] = [
-        (c.confirmed + c.presumed, c) for c in causes
-    ]
-    groups += [(group, None) for group in _group(unexplained, conditions)]
-    groups.sort(key=lambda pair: -len(pair[0]))
+    """Return the findings, the largest first, and the fault id of each result that has one.
 
-    findings, reruns = [], 0
-    for failures, cause in groups:
-        lead = failures[0]
-        finding = Finding(
-            title=_title(failures),
-            where=_general(where, failures),
-            what=_general(_what, failures) or _rounding(failures),
-            when=conditions.of(failures).describe(),
-            results=[failure.result.key for failure in failures],
-        )
-        if rerun and reruns < RERUN_FINDINGS and (blame := who(lead, rerun)):
-            finding, reruns = replace(finding, who=blame), reruns + 1
-        findings.append(_named(finding, cause) if cause else finding)
-    findings += _by_message(evidence.others, conditions)
+    Never raises. A part that cannot be worked out says so in its place, and the others still come.
+    """
+    conditions = Conditions(evidence)
+    with np.errstate(all="ignore"):  # wrong numbers may be of any size
+        groups, note = _by_cause(evidence, conditions, seconds)
+        findings, reruns = [], 0
+        for failures, cause in groups:
+            finding = _finding(failures, cause, conditions, note)
+            if rerun and reruns < RERUN_FINDINGS and (blame := attempt(who, failures[0], rerun)):
+                finding, reruns = replace(finding, who=blame), reruns + 1
+            findings.append(finding)
+        findings += _by_message(evidence, conditions)
     names = {
-        f.result.key: c.faults[0].id for c in causes if len(c.faults) == 1 for f in c.confirmed
+        failure.result.key: cause.faults[0].id
+        for _, cause in groups
+        if cause and len(cause.faults) == 1
+        for failure in cause.confirmed
     }
     return sorted(findings, key=lambda finding: -len(finding.results)), names
+
+
+def _by_cause(
+    evidence: Evidence, conditions: Conditions, seconds: float
+) -> tuple[list[Group], str]:
+    """The groups, the largest first, and what went wrong in looking for unnamed ones' causes."""
+    causes: list[Cause] = []
+    unexplained, note = evidence.failures, ""
+    try:
+        causes, unexplained = Naming(evidence, list(FAULTS.values()), seconds).run()
+    except Exception as error:
+        note = mishap(error)
+    groups: list[Group] = [(cause.confirmed + cause.presumed, cause) for cause in causes]
+    try:
+        groups += [(group, None) for group in _group(unexplained, conditions)]
+    except Exception as error:
+        note = note or mishap(error)
+        families: dict[str, list[Failure]] = defaultdict(list)
+        for failure in unexplained:
+            families[failure.result.family].append(failure)
+        groups += [(group, None) for group in families.values()]
+    return sorted(groups, key=lambda group: -len(group[0])), note
+
+
+def _finding(
+    failures: Sequence[Failure], cause: Cause | None, conditions: Conditions, note: str
+) -> Finding:
+    what = attempt(lambda: _general(_what, failures) or _rounding(failures))
+    finding = Finding(
+        title=attempt(_title, failures),
+        where=attempt(_general, where, failures),
+        what="\n".join(dict.fromkeys(filter(None, [what, note]))),
+        when=attempt(lambda: conditions.of(failures).describe()),
+        results=[failure.result.key for failure in failures],
+    )
+    return _named(finding, cause) if cause else finding
 
 
 def _title(failures: Sequence[Failure]) -> str:
@@ -124,22 +158,30 @@ def _group(failures: Sequence[Failure], conditions: Conditions) -> Iterator[list
         shared = condition and condition.traits and not condition.passed
         for subject, group in by_subject.items():
             kind = "recurrent" if issubclass(OPS.get(subject, object), Recurrent) else subject
-            likeness = role_of(group[0].tensor), _without_numbers(relation(group[0])) or kind
+            related = _without_numbers(attempt(relation, group[0]))
+            likeness = role_of(group[0].tensor), related or kind
             merged[None if shared else likeness] += group
         yield from (sorted(group, key=lambda failure: failure.size) for group in merged.values())
 
 
-def _by_message(results: Sequence[Result], conditions: Conditions) -> Iterator[Finding]:
+def _by_message(evidence: Evidence, conditions: Conditions) -> Iterator[Finding]:
     """Errors, crashes and missing tensors, grouped by their message without its numbers."""
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in sorted(results, key=lambda result: (len(result.case), result.key)):
+    for result in sorted(evidence.others, key=lambda result: (len(result.case), result.key)):
         gist = result.message.partition("\n")[0][:200]
         gist = "wrong values" if result.divergence else _without_numbers(gist)
         groups[result.status, gist].append(result)
     for (status, gist), group in groups.items():
         text = gist if group[0].divergence else group[0].message.partition("\n")[0][:200]
-        condition = conditions.of_results(group)
-        when = condition.describe() if condition.traits else ""
+        keys = [result.key for result in group]
         yield Finding(
-            title=f"{status}: {text}", when=when, results=[result.key for result in group]
+            title=f"{status}: {text}",
+            what=next(filter(None, map(evidence.mishaps.get, keys)), ""),
+            when=attempt(_shared_traits, group, conditions),
+            results=keys,
         )
+
+
+def _shared_traits(results: Sequence[Result], conditions: Conditions) -> str:
+    condition = conditions.of_results(results)
+    return condition.describe() if condition.traits else ""

@@ -50,7 +50,8 @@ def where(failure: Failure) -> str:
 
 
 def _axes(failure: Failure, tensor: str) -> Axes:
-    if (node := failure.node) is None or tensor == "loss":
+    """A placement is named after a tensor, but has none of its axes."""
+    if (node := failure.node) is None or role_of(tensor) in ("loss", "placement"):
         return Axes()
     return declared(OPS, node.op, node.options).axes(tensor.split("/")[2].partition(".")[0])
 
