@@ -9,7 +9,6 @@ import pytest
 from benchmarks import confirmation
 
 from backproof.backends.registry import registered
-from backproof.dtypes import DTYPES
 from backproof.gate.baseline import read_baseline
 
 ROOT = Path(__file__).parents[1]
@@ -33,8 +32,6 @@ def baseline(name):
 
 
 RUNS = {
-    # JAX compiles anew for each dtype, and four short tests share the cores better than one.
-    "jax": [f"--dtype {dtype}" for dtype in DTYPES],
     # `record --check` runs all of Keras in float64, and its 16-bit runs are slow.
     "keras": ["--dtype float32", "--quick --dtype float16 --dtype bfloat16"],
 }

@@ -40,6 +40,29 @@ def test_a_float64_run_leaves_x64_off_between_steps():
     """)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory mappings is Linux's")
+def test_memory_mappings_do_not_pile_up():
+    python("""
+        import backproof, mmap
+        from pathlib import Path
+        from backproof.backends.replay import replay
+        from backproof.store.suite import Suite
+
+        def mappings_after(id, dtype):
+            assert replay(backend, Suite().load(id).case, dtype).status is None
+            return Path("/proc/self/maps").read_text().count("\\n")
+
+        backend = backproof.load_backend("jax")
+        # As late in a long run. Shared mappings are never merged with their neighbours.
+        held = [mmap.mmap(-1, 1) for _ in range(20_000)]
+        first = mappings_after("lstm/basic", "float32")
+        for dtype in ("float64", "float16", "bfloat16"):
+            for id in ("lstm/basic", "gru/basic", "rnn/basic"):
+                last = mappings_after(id, dtype)
+        assert last - first < 150, (first, last)  # Kept, these nine programs add over 600.
+    """)
+
+
 def test_a_mesh_is_unsupported_if_jax_has_started_with_one_device():
     python("""
         import backproof, jax, pytest

@@ -11,7 +11,7 @@ import optax
 from backproof.arrays import Tensors
 from backproof.backends.graph import Loss, OpBackend, Updater, entry
 from backproof.backends.jax import attention, convolution, dense, weightless
-from backproof.backends.jax.compiler import EFFORTS, compiled, make_room
+from backproof.backends.jax.compiler import EFFORTS, compiled, limit_mappings
 from backproof.backends.jax.layer import Applied, Apply, JaxLayer
 from backproof.backends.jax.losses import LOSSES, mean_and_gradient
 from backproof.backends.jax.mesh import request_devices
@@ -70,8 +70,7 @@ class JaxBackend(OpBackend):
         return partial(program, entry(LOSSES, kind, "loss"))
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
-        if self.effort == "full":
-            make_room()
+        limit_mappings()
         steps: Iterator[Mapping[str, Any]]
         if case.mesh:
             layers = {node.name: self.make_layer(node, dtype) for node in case.nodes}

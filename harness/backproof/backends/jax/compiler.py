@@ -18,6 +18,8 @@ EFFORTS: dict[str, dict[str, Any]] = {
 }
 
 _MAPPINGS = Path("/proc/self/maps")
+# Far below the limit, since counting takes time in proportion and is done for every case.
+_MAX_MAPPINGS = 10_000
 
 
 @cache
@@ -26,10 +28,11 @@ def compiled(function: Callable[..., Any], effort: str, static: int) -> Any:
     return jax.jit(function, static_argnums=range(static), compiler_options=EFFORTS[effort])
 
 
-def make_room() -> None:
-    """Drop all programs before they use up Linux's 65,530 memory mappings.
+def limit_mappings() -> None:
+    """Drop all compiled programs once the process has too many memory mappings.
 
-    At full effort each kernel has its own mappings, and one recurrent layer takes hundreds.
+    JAX keeps every program, and each holds mappings for its code: tens, or at full effort
+    hundreds. XLA segfaults when Linux refuses one more, by default at 65,530.
     """
-    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > 50_000:
+    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > _MAX_MAPPINGS:
         jax.clear_caches()
