@@ -1,5 +1,6 @@
 """`backproof import nntrainer`, on nntrainer's published files and on our own exports."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from backproof.errors import BackproofError
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
 from backproof.nntrainer.export import export_models
+from backproof.nntrainer.reading import read_network
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
 from backproof_gen import case, node, optimizer, step
@@ -50,6 +52,29 @@ def contents(folder):
 def exported_again(imported, folder):
     assert export_models(imported, imported.ids, folder).written == imported.ids
     return {path.name: path.read_bytes() for path in folder.glob("*.info")}
+
+
+def export(mine, folder, *dialect):
+    values = replay(NumpyBackend(), mine, "float64").steps
+    source = Suite(folder / "source")
+    source.save(mine.id, encode(Golden(mine, values, measure_scales(mine, values), ("float32",))))
+    return export_models(source, source.ids, folder, *dialect)
+
+
+def one_layer(op, x=(2, 3, 2), **options):
+    return case(
+        "nntrainer/mine",
+        nodes=[node(op, "layer", units=2, **options)],
+        loss="mse",
+        optimizer=optimizer("sgd"),
+        steps=[step({"layer/input/x": x}, learning_rate=0.25, same_as=0)],
+    )
+
+
+def remove_keys(ini, keys="integrate_bias"):
+    text, removed = re.subn(f"({keys}) = .*\n", "", ini.read_text())
+    assert removed
+    ini.write_text(text)
 
 
 @published
@@ -98,12 +123,81 @@ def test_every_key_that_is_written_means_the_same_when_it_is_read(bring, tmp_pat
         optimizer=optimizer("adam", beta1=0.7, beta2=0.8, epsilon=0.03),
         steps=[step({"first/input/x": (2, 5, 4)}, learning_rate=0.3, same_as=0)] * 3,
     )
-    values = replay(NumpyBackend(), mine, "float64").steps
-    source = Suite(tmp_path / "source")
-    source.save(mine.id, encode(Golden(mine, values, measure_scales(mine, values), ("float32",))))
-    export_models(source, source.ids, tmp_path)
+    export(mine, tmp_path)
     imported = bring(tmp_path / "mine.info").load(mine.id).case
     assert spec_of(imported) == replace(spec_of(mine), about=imported.about)
+
+
+@published
+@pytest.mark.slow
+def test_the_published_models_from_before_integrate_bias(bring, tmp_path):
+    models = [path for path in PUBLISHED.glob("*.ini") if "reset_after" not in path.name]
+    assert len(models) == 14  # Twelve from bae6042f, and two GRUs.
+    for model in models:
+        (old := tmp_path / model.name).write_text(model.read_text())
+        remove_keys(old, "integrate_bias|reset_after")
+        flags = ["--model", old, *["--steps", 1] * (model.stem == "lstm_basic")]
+        imported = bring(model.with_suffix(".info"), *flags).load(f"nntrainer/{model.stem}")
+        for found, stated in zip(imported.case.nodes, read_network(model).nodes, strict=True):
+            assert found.options.items() >= stated.options.items()
+
+
+@pytest.mark.parametrize("biases", [1, 2])
+@pytest.mark.parametrize("op", ["rnn", "lstm", "gru"])
+@pytest.mark.parametrize("stray", [b"", b"stray"])
+def test_without_integrate_bias_the_file_tells_the_biases(bring, tmp_path, op, biases, stray):
+    options = {"reset_after": biases == 2} if op == "gru" else {}
+    export(mine := one_layer(op, biases=biases, **options), tmp_path)
+    remove_keys(tmp_path / "mine.ini", "integrate_bias|reset_after")
+    (path := tmp_path / "mine.info").write_bytes(path.read_bytes() + stray)
+    assert bring(path, *["--steps", 1] * bool(stray)).load(mine.id).case.nodes == mine.nodes
+
+
+def test_a_size_that_fits_the_wrong_number_of_biases_does_not_mislead(bring, tmp_path):
+    export(one_layer("rnn", biases=2), tmp_path / "two")
+    export(mine := one_layer("rnn", biases=1), tmp_path)
+    remove_keys(tmp_path / "mine.ini")
+    size = (tmp_path / "two/mine.info").stat().st_size
+    (path := tmp_path / "mine.info").write_bytes(path.read_bytes().ljust(size, b"\0"))
+    assert bring(path, "--steps", 1).load(mine.id).case.nodes == mine.nodes
+
+
+def test_a_file_that_does_not_tell_the_biases_is_refused_with_the_key(bring, info):
+    remove_keys(info.with_suffix(".ini"))
+    info.write_bytes(info.read_bytes()[4:])
+    with pytest.raises(BackproofError, match=r"one bias .* or two .* integrate_bias = true"):
+        bring(info)
+
+
+def test_the_old_dialect_comes_back_as_the_same_model(bring, tmp_path):
+    export(mine := one_layer("lstm", activation="sigmoid"), tmp_path, "bae6042f")
+    assert bring(tmp_path / "mine.info").load(mine.id).case.nodes == mine.nodes
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "reason"),
+    [
+        ("dense", {"bias": False}, "fully_connected with disable_bias = true"),
+        ("rnn", {"biases": 0}, "rnn with disable_bias = true"),
+        ("rnn", {"activation": "sigmoid"}, "rnn with hidden_state_activation = sigmoid"),
+        ("lstm", {"biases": 2}, "lstm with integrate_bias = false"),
+        ("lstm", {"direction": "bidirectional"}, "lstm with bidirectional = true"),
+        ("lstm", {"activation": "linear"}, "lstm with hidden_state_activation = none"),
+        ("gru", {}, "gru"),
+    ],
+)
+def test_the_old_dialect_drops_no_key_that_changes_the_result(tmp_path, op, options, reason):
+    done = export(mine := one_layer(op, **options), tmp_path, "bae6042f")
+    assert (done.written, done.left_out) == ([], {mine.id: f"the dialect bae6042f has no {reason}"})
+
+
+def test_a_bidirectional_last_output_is_nntrainers_only_for_one_time_step(bring, tmp_path):
+    options = {"direction": "bidirectional", "return_sequences": False}
+    done = export(mine := one_layer("lstm", **options), tmp_path)
+    assert not done.written and "at the last input position" in done.left_out[mine.id]
+
+    export(mine := one_layer("lstm", x=(2, 1, 2), **options), tmp_path)
+    assert bring(tmp_path / "mine.info").load(mine.id).case.nodes == mine.nodes
 
 
 def test_recorded_values_are_kept_even_a_negative_zero(bring, suite, tmp_path):

@@ -90,6 +90,7 @@ def test_a_typed_file_reads_as_the_clean_one(read, name):
         ("= sgd", "= sgd\n[LearningRateScheduler]\ntype = step", "line 8: [learningrate"),
         ("= 3", "= 3\ndropout_rate = 0.5", "line 14: [cell] dropout_rate = 0.5 changes"),
         ("= 3", "= 3\nbidirectional = true", "line 14: [cell] bidirectional = true changes"),
+        ("= gru", "= lstm\nbidirectional = true", "line 13: [cell] bidirectional = true is supp"),
         ("= 6", "= 6\nactivation = tanh", "line 18: [head] activation = tanh changes"),
         ("= 3", "= 3\nreturn_sequence = true", "Did you mean return_sequences"),
         ("= 3", "= 3\nreset_after = maybe", "line 14: [cell] reset_after = maybe"),
@@ -145,3 +146,24 @@ def test_an_export_replaces_only_an_earlier_export(suite, tmp_path):
 def test_exporting_nothing_is_no_success(cli):
     done = cli("export", "nntrainer", "model/parser", "--out", "out")
     assert (done.returncode, done.stdout) == (2, "left out model/parser: the op embedding\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "updates"),
+    [("rnn-classic-batch", "2:1:2:1", 1), ("lstm-classic-stacked-batch-twice", "2:1:1:1", 2)],
+)
+def test_an_export_says_what_nntrainers_test_must_be_told(suite, tmp_path, name, label, updates):
+    export_models(suite, [f"model/{name}"], tmp_path)
+    text = (tmp_path / f"{name}.ini").read_text()
+    assert re.search(f"^# Label shape.*: {label}\n# Updates.*: {updates}$", text, re.MULTILINE)
+
+
+def test_the_old_dialect_lacks_three_keys_and_nothing_else(cli, suite, tmp_path):
+    export_models(suite, suite.select(["model/*classic*"]), tmp_path / "new")
+    done = cli("export", "nntrainer", "model/*classic*", "--dialect", "bae6042f", "--out", "old")
+    assert (done.returncode, done.stdout) == (0, "old: 12 written, 0 left out\n")
+    for new in (tmp_path / "new").glob("*.ini"):
+        old = tmp_path / "old" / new.name
+        keys = "disable_bias|integrate_bias" + "|hidden_state_activation" * ("rnn" in new.name)
+        assert old.read_text() == re.sub(f"({keys}) = .*\n", "", new.read_text())
+        assert old.with_suffix(".info").read_bytes() == new.with_suffix(".info").read_bytes()

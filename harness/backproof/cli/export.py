@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from backproof.cli import options
+from backproof.nntrainer import dialects
 
 
 @click.group()
@@ -47,14 +48,21 @@ def safetensors(
 @options.globs
 @options.out
 @options.goldens
-def nntrainer(globs: tuple[str, ...], out: Path, goldens: Path | None) -> None:
+@click.option(
+    "--dialect",
+    type=click.Choice(dialects.DIALECTS),
+    default=dialects.CURRENT,
+    show_default=True,
+    help="The nntrainer commit whose keys to write.",
+)
+def nntrainer(globs: tuple[str, ...], out: Path, goldens: Path | None, dialect: str) -> None:
     """Write an .ini and an .info for each model that nntrainer can express."""
     from backproof.errors import BackproofError
     from backproof.nntrainer.export import export_models
     from backproof.store.suite import Suite
 
     suite = Suite(goldens)
-    done = export_models(suite, suite.select(globs), out)
+    done = export_models(suite, suite.select(globs), out, dialect)
     for id, reason in done.left_out.items():
         click.echo(f"left out {id}: {reason}")
     if count := len(done.not_models):

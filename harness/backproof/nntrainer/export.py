@@ -6,8 +6,9 @@ from pathlib import Path
 
 from backproof.errors import BackproofError, Unsupported
 from backproof.files import read_bytes, write_atomically
+from backproof.nntrainer.dialects import CURRENT
 from backproof.nntrainer.info import MAX_FILE, encode_info
-from backproof.nntrainer.writing import format_network, network_of
+from backproof.nntrainer.writing import format_network, format_test_settings, network_of
 from backproof.store.suite import Suite
 
 SIGNATURE = "# Written by backproof from {}\n\n"
@@ -21,7 +22,7 @@ class Exported:
     not_models: list[str] = field(default_factory=list)
 
 
-def export_models(suite: Suite, ids: Sequence[str], out: Path) -> Exported:
+def export_models(suite: Suite, ids: Sequence[str], out: Path, dialect: str = CURRENT) -> Exported:
     """Writes nothing if a file is in the way that is not an earlier export of the same case."""
     done = Exported()
     files: dict[Path, bytes] = {}
@@ -32,7 +33,7 @@ def export_models(suite: Suite, ids: Sequence[str], out: Path) -> Exported:
             continue
         try:
             network = network_of(golden.case)
-            text, data = format_network(network), encode_info(golden, network)
+            text, data = format_network(network, dialect), encode_info(golden, network)
         except Unsupported as reason:
             done.left_out[id] = str(reason)
             continue
@@ -40,7 +41,8 @@ def export_models(suite: Suite, ids: Sequence[str], out: Path) -> Exported:
         ini, info = (out / f"{id.partition('/')[2]}.{suffix}" for suffix in ("ini", "info"))
         if ini in files:
             raise BackproofError(f"{id} and another case both need {ini}. Export them apart.")
-        pair = {ini: signature + text.encode(), info: data}
+        settings = format_test_settings(network, len(golden.case.steps))
+        pair = {ini: signature + (settings + text).encode(), info: data}
         if not (ini.exists() and read_bytes(ini, MAX_FILE).startswith(signature)):
             for path, new in pair.items():
                 if path.exists() and read_bytes(path, MAX_FILE) != new:

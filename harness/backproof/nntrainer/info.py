@@ -25,6 +25,8 @@ def read_info(
 ) -> tuple[Case, dict[int, Tensors]]:
     """Return the case, and the recorded tensors of all its steps or of the first `steps`."""
     data = read_bytes(path, MAX_FILE)
+    if network.old_nodes:
+        network = _choose_biases(path, data, network)
     layout = network.layout()
     count = _count_steps(path, len(data), layout, steps)
     if count > (limit := min(MAX_STEPS, MAX_PARTS // (len(network.nodes) + len(layout.head)))):
@@ -62,8 +64,38 @@ def read_info(
     return assemble(with_defaults(spec), initial, [given] * count), recorded
 
 
-def _count_steps(path: Path, size: int, layout: Layout, wanted: int | None) -> int:
+def _choose_biases(path: Path, data: bytes, network: Network) -> Network:
+    """Without `integrate_bias`, a recurrent layer has two biases today, and once had one."""
+    old = network._replace(nodes=network.old_nodes)
+    as_new, as_old = _fit(data, network), _fit(data, old)
+    if as_new != as_old:
+        return network if as_new > as_old else old
+    one, two = ("{:,} + {:,}".format(*_sizes(each.layout())) for each in (old, network))
+    raise BackproofError(
+        f"{path} has {len(data):,} bytes, which does not tell whether its recurrent layers have "
+        f"one bias ({one} for each step) or two ({two}). Check that the .ini is this file's, "
+        "and give those layers integrate_bias = true for one, or false for two."
+    )
+
+
+def _fit(data: bytes, network: Network) -> tuple[bool, bool]:
+    """Whether the first step starts with its copy of the input, and whether the size is right.
+
+    The copy counts for more: a size may fit both layouts, or with stray bytes the wrong one.
+    """
+    head, step = _sizes(network.layout())
+    x = data[: FLOAT.itemsize * math.prod(network.input_shape)]
+    return data.startswith(x, head), len(data) > head and (len(data) - head) % step == 0
+
+
+def _sizes(layout: Layout) -> tuple[int, int]:
+    """The bytes of the head, and of each step."""
     head, step = (FLOAT.itemsize * sum(math.prod(shape) for _, shape in part) for part in layout)
+    return head, step
+
+
+def _count_steps(path: Path, size: int, layout: Layout, wanted: int | None) -> int:
+    head, step = _sizes(layout)
     whole = max(0, (size - head) // step)
     count = wanted or max(1, whole)
     needed = head + count * step

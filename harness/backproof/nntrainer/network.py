@@ -33,6 +33,8 @@ class Network(NamedTuple):
     nodes: tuple[Node, ...]
     optimizer: Optimizer
     learning_rate: float
+    old_nodes: tuple[Node, ...] = ()
+    """What the `.ini` meant before `integrate_bias` existed, if it may be that old and differs."""
 
     @property
     def input_name(self) -> str:
@@ -52,3 +54,13 @@ class Network(NamedTuple):
             step += qualify(shapes.weights, node.name, "weight").items()
             weights += qualify(shapes.weights, node.name, "weight").items()
         return Layout([x, ("label", shapes.outputs["y"]), *weights], [*step, ("loss", ())])
+
+
+def reverse_output_differs(node: Node, time_steps: int) -> bool:
+    """Whether nntrainer computes another output than ours for a bidirectional LSTM.
+
+    Without `return_sequences`, its lstm.cpp takes both directions' states at the last input
+    position. The reverse direction has then seen one time step, and we take its final state.
+    """
+    bidirectional = node.options.get("direction") == "bidirectional"
+    return bidirectional and not node.options["return_sequences"] and time_steps > 1

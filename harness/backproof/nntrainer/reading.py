@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from backproof.arrays import Shape
 from backproof.errors import BackproofError, InvalidCase
@@ -18,6 +19,7 @@ from backproof.nntrainer.network import (
     LAYER_TYPES,
     RESERVED_SECTIONS,
     Network,
+    reverse_output_differs,
 )
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
@@ -59,7 +61,28 @@ def read_network(path: Path) -> Network:
     nodes: list[Node] = []
     for layer in layers:
         nodes.append(_node(layer, nodes))
-    return Network(shape, tuple(nodes), optimizer, rate)
+        if reverse_output_differs(nodes[-1], time_steps=shape[1]):
+            layer.refuse(
+                "bidirectional",
+                "is supported only with return_sequences = true. Without it, nntrainer outputs "
+                "the reverse direction's state at the last input position, not its final state.",
+            )
+    return Network(shape, tuple(nodes), optimizer, rate, _old_nodes(layers, nodes))
+
+
+def _old_nodes(layers: list[Section], nodes: list[Node]) -> tuple[Node, ...]:
+    """Before `integrate_bias`, there was one bias, and a GRU reset before its product."""
+    if any("integrate_bias" in layer.entries for layer in layers):
+        return ()
+    old = []
+    for layer, node in zip(layers, nodes, strict=True):
+        options = dict(node.options)
+        if options.get("biases") == 2:
+            options["biases"] = 1
+            if node.op == "gru":
+                options["reset_after"] = layer.flag("reset_after")
+        old.append(replace(node, options=options))
+    return tuple(old) if old != nodes else ()
 
 
 def _learning_rate(optimizer: Section, scheduler: Section | None) -> float:

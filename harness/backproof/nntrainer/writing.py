@@ -1,5 +1,6 @@
 """A case's model as an `.ini`. `Unsupported` says why nntrainer cannot express one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from msgspec.structs import asdict
 from backproof.errors import Unsupported
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
+from backproof.nntrainer.dialects import in_dialect
 from backproof.nntrainer.ini import format_sections
 from backproof.nntrainer.network import (
     ACTIVATIONS,
@@ -15,6 +17,7 @@ from backproof.nntrainer.network import (
     LAYER_TYPES,
     RESERVED_SECTIONS,
     Network,
+    reverse_output_differs,
 )
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.ops.declaration import declared
@@ -41,10 +44,24 @@ def network_of(case: Case) -> Network:
     shape = first.inputs(case.nodes[0].name)["x"].shape
     if len(shape) not in (2, 3):
         raise Unsupported("its input is not [batch, features] or [batch, time, features]")
+    if any(reverse_output_differs(node, time_steps=shape[1]) for node in case.nodes):
+        raise Unsupported(
+            "a bidirectional layer without return_sequences, for which nntrainer outputs the "
+            "reverse direction's state at the last input position, not its final state"
+        )
     return Network(shape, case.nodes, case.optimizer, first.learning_rate)
 
 
-def format_network(network: Network) -> str:
+def format_test_settings(network: Network, updates: int) -> str:
+    """A comment with what nntrainer's model test must be told beside the two files."""
+    batch, *time, features = dict(network.layout().head)["label"]
+    return (
+        f"# Label shape (batch:channel:time:features): {batch}:1:{math.prod(time)}:{features}\n"
+        f"# Updates (the test's iterations): {updates}\n\n"
+    )
+
+
+def format_network(network: Network, dialect: str) -> str:
     batch, *time, features = network.input_shape
     sections: dict[str, dict[str, Any]] = {
         "Model": {"type": "neuralnetwork", "loss": "mse", "batch_size": batch},
@@ -56,7 +73,8 @@ def format_network(network: Network) -> str:
         name = node.name.lower()
         while name in sections or name in RESERVED_SECTIONS:
             name += "_"
-        sections[name] = {"type": _TYPES[node.op], "input_layers": source, **_layer(node)}
+        layer = {"type": _TYPES[node.op], "input_layers": source, **_layer(node)}
+        sections[name] = in_dialect(layer, dialect)
         source = name
     return format_sections(sections)
 
