@@ -27,18 +27,91 @@ def run_python(script):
     assert done.returncode == 0, done.stderr
 
 
-def test_tf32_follows_the_option_for_a_gpu(write):
-    script = """
-        import torch
-        from backproof.backends.torch.devices import set_tf32
+SIMULATED_GPU = """
+    import backproof, torch
+    from backproof.backends.replay import replay
+    from backproof.compare import judge
+    from backproof.store.suite import Suite
 
-        backends = torch.backends
-        kernels = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    backends = torch.backends
+    KERNELS = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+
+    def settings():
+        return (*(each.fp32_precision for each in KERNELS), torch.get_num_threads())
+
+    class Gpu(torch.overrides.TorchFunctionMode):
+        "Makes on the CPU each tensor that is meant for a GPU, and notes the circumstances."
+
+        def __init__(self):
+            self.dtypes, self.settings = set(), set()
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            def on_gpu(value):
+                return isinstance(value, torch.device) and value.type != "cpu"
+
+            kwargs = kwargs or {}
+            result = function(
+                *("cpu" if on_gpu(value) else value for value in args),
+                **{key: "cpu" if on_gpu(value) else value for key, value in kwargs.items()},
+            )
+            if any(map(on_gpu, (*args, *kwargs.values()))) and torch.is_tensor(result):
+                self.dtypes |= {each.dtype for each in (result, *args) if torch.is_tensor(each)}
+                self.settings.add(settings())
+            return result
+
+    def status(backend, id, dtype="float32"):
+        golden = Suite().load(id)
+        return judge(golden, replay(backend, golden.case, dtype), dtype).status
+"""
+
+
+def test_tf32_and_threads_are_set_only_while_a_step_runs(write):
+    script = """
+    from backproof.model.case import prepare
+
+    torch.cuda.device_count = lambda: 1
+    torch.cuda.get_device_name = lambda device: "a simulated GPU"
+    torch.set_num_threads(3)
+    case = Suite().load("model/lstm-classic-batch-twice").case
+
+    def run_both_ways():
+        before = settings()
         for switch, precision in (("on", "tf32"), ("off", "ieee")):
-            set_tf32(switch, torch.device("cuda"))
-            assert {each.fp32_precision for each in kernels} == {precision}
+            backend = backproof.load_backend("torch", device="cuda", tf32=switch)
+            with Gpu() as gpu:
+                for _ in backend.run(prepare(case, "float32"), "float32"):
+                    assert settings() == before
+                assert status(backend, "optimizer/lion") == "unsupported"
+            assert gpu.settings == {(precision, precision, precision, 1)}
+            assert settings() == before
+
+    run_both_ways()
+    with backends.flags(fp32_precision="ieee"):
+        run_both_ways()
+        assert settings() == ("ieee", "ieee", "ieee", 3)  # The kernels still follow this switch.
+    assert settings() == ("none", "tf32", "tf32", 3)
+    with backends.cudnn.flags():
+        pass
+
+    backends.cuda.matmul.allow_tf32 = True
+    run_both_ways()
+    assert backends.cuda.matmul.allow_tf32 and backends.cudnn.allow_tf32
     """
-    run_python(write("tf32.py", script))
+    run_python(write("tf32.py", SIMULATED_GPU + script))
+
+
+def test_a_mac_runs_on_mps_without_float64(write):
+    script = """
+    backends.mps.is_available = lambda: True
+    backend = backproof.load_backend("torch", device="mps")
+    assert backend.version.endswith("on MPS")
+    with Gpu() as gpu:
+        for id in ("model/lstm-classic-stacked", "optimizer/sgd", "weightless/positional-encoding"):
+            assert status(backend, id) == "pass", id
+            assert status(backend, id, "float64") == "unsupported", id
+    assert torch.float32 in gpu.dtypes and torch.float64 not in gpu.dtypes
+    """
+    run_python(write("mps.py", SIMULATED_GPU + script))
 
 
 def test_arrays_keep_their_strides_and_values(write):

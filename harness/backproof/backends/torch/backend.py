@@ -18,10 +18,11 @@ from backproof.backends.torch import (
     recurrent,
     weightless,
 )
-from backproof.backends.torch.devices import find_device, set_tf32
+from backproof.backends.torch.devices import cuda_precision, find_device, has_dtype
 from backproof.backends.torch.layer import TorchLayer
 from backproof.backends.torch.losses import TorchLoss
 from backproof.backends.torch.ranks import Ranks
+from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.updater import Implementation
 from backproof.errors import Unsupported
@@ -70,20 +71,30 @@ class TorchBackend(OpBackend):
 
     def __init__(self, device: str = "cpu", tf32: str = "off") -> None:
         self.device = find_device(device)
-        set_tf32(tf32, self.device)
+        self.precision = cuda_precision(tf32, self.device)
+        self.dtypes = tuple(dtype for dtype in self.dtypes if has_dtype(self.device, dtype))
         if self.device.type == "cuda":
             self.version += f" on {torch.cuda.get_device_name(self.device)}, TF32 {tf32}"
-        # Cases are too small to gain from threads, which would compete with other workers.
-        torch.set_num_threads(1)
+        elif self.device.type == "mps":
+            self.version += " on MPS"
         self.site = Site(self.device)
         self.ranks = Ranks()
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if not case.mesh:
-            return super().run(case, dtype)
+            return self._under_settings(super().run(case, dtype))
         if self.device.type != "cpu":
             raise Unsupported("the gloo ranks run on the CPU")
         return self.ranks.run(self.implementation, case, dtype)
+
+    def _under_settings(self, steps: Iterator[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+        """The caller may use PyTorch too, so no setting may outlast a yield."""
+        while True:
+            with one_thread(), fp32_precision(self.precision):
+                tensors = next(steps, None)
+            if tensors is None:
+                return
+            yield tensors
 
     def make_layer(self, node: Node, dtype: str) -> TorchLayer:
         return entry(self.ops, node.op, "op")(node, dtype, self.device)

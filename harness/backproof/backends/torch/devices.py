@@ -1,4 +1,4 @@
-"""Choose the device and its float32 arithmetic."""
+"""Choose the device, and say what it can do."""
 
 import torch
 
@@ -9,6 +9,8 @@ def find_device(name: str) -> torch.device:
     known = ["cpu"]
     if count := torch.cuda.device_count():
         known += ["cuda", *(f"cuda:{index}" for index in range(count))]
+    if torch.backends.mps.is_available():
+        known += ["mps", "mps:0"]
     if name not in known:
         raise BackproofError(
             f"PyTorch {torch.__version__} has no device {name!r} on this machine. "
@@ -17,13 +19,17 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def set_tf32(switch: str, device: torch.device) -> None:
-    """cuDNN rounds float32 operands to TF32 unless told not to, and that is not float32."""
-    if switch not in ("on", "off"):
-        raise BackproofError(f"the option tf32 is on or off, not {switch!r}")
+def has_dtype(device: torch.device, dtype: str) -> bool:
+    """Apple's GPUs have no float64."""
+    return (device.type, dtype) != ("mps", "float64")
+
+
+def cuda_precision(tf32: str, device: torch.device) -> str | None:
+    """PyTorch's `fp32_precision` for the option `tf32`, or None on a device without TF32."""
+    if tf32 not in ("on", "off"):
+        raise BackproofError(f"the option tf32 is on or off, not {tf32!r}")
     if device.type == "cuda":
-        backends = torch.backends
-        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
-            kernels.fp32_precision = "tf32" if switch == "on" else "ieee"
-    elif switch == "on":
+        return "tf32" if tf32 == "on" else "ieee"
+    if tf32 == "on":
         raise BackproofError("the option tf32=on needs --option device=cuda")
+    return None

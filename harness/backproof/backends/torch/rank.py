@@ -27,6 +27,7 @@ def main(parent: int, store: int, *descriptors: int) -> None:
     rank = next((rank for rank in range(1, len(descriptors)) if os.fork() == 0), 0)
     if rank:
         _die_with(first)
+    torch.set_num_threads(1)  # The ranks share the cores.
     for descriptor in set(descriptors) - {descriptors[rank]}:
         os.close(descriptor)  # A rank's death must close its channel.
     distributed.init_process_group(

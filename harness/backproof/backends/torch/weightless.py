@@ -23,7 +23,8 @@ class PositionalEncoding(TorchLayer):
         exponents = torch.arange(0, features, 2, dtype=torch.float64) / features
         angles = torch.arange(steps)[:, None] / self.options["base"] ** exponents
         table = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :features]
-        return {"y": x + table.to(**self.factory)}
+        # Rounded before it moves, since not every device has float64.
+        return {"y": x + table.to(x.dtype).to(self.device)}
 
 
 class Add(TorchLayer):
