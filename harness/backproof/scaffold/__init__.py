@@ -8,6 +8,7 @@ from backproof.dtypes import DTYPES
 from backproof.errors import BackproofError
 from backproof.gate.update import update_baseline
 from backproof.runner.check import Settings, check
+from backproof.scaffold.workflow import fill_workflow
 from backproof.store.suite import Suite
 
 BACKEND = "my_backend.py"
@@ -32,7 +33,8 @@ def write_scaffold(folder: Path) -> list[Path]:
     report = check(suite, suite.ids, settings)
     for name, template in TEMPLATES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        text = (files(__name__) / "templates" / template).read_text(encoding="utf-8")
         with (folder / name).open("xb") as file:
-            file.write((files(__name__) / "templates" / template).read_bytes())
+            file.write((fill_workflow(text) if template == "workflow.yml" else text).encode())
     update_baseline(folder / BASELINE, report, suite.ids, settings.dtypes, suite.ids)
     return paths

@@ -1,1 +1,1 @@
-"""Copied as they are by `backproof init`."""
+"""Copied by `backproof init`, which fills in only the workflow's SOURCE."""
