@@ -17,6 +17,7 @@ from backproof.model.plan import StepPlan, plan
 from backproof.slope import Line, isolate
 from backproof_gen import kinks
 from backproof_gen.calibration import Refused, calibrate
+from backproof_gen.keras_backend.backend import load_on_tensorflow
 
 # The central difference's own error is about STEP^2 from curvature and 1e-16 / STEP from rounding.
 STEP = 1e-7
@@ -26,7 +27,7 @@ ROUNDING = 1e-14
 
 class Recorder:
     def __init__(self, source: backproof.Backend | None = None) -> None:
-        self._source = source or backproof.load_backend("keras")
+        self._source = source or load_on_tensorflow()
         self._numpy = backproof.load_backend("numpy")
 
     def record(self, case: Case) -> Golden:

@@ -1,8 +1,6 @@
 """The Keras backend against small cases whose answers can be derived on paper."""
 
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -180,12 +178,6 @@ def test_a_mesh_is_unsupported(run):
     )
     with pytest.raises(Unsupported, match="sharding"):
         run(built)
-
-
-def test_import_without_tensorflow_names_it():
-    code = "import sys; sys.modules['tensorflow'] = None; import backproof_gen.keras_backend"
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert result.stderr.splitlines()[-1].startswith("ModuleNotFoundError: import of tensorflow")
 
 
 def test_lazy_adam_does_not_decay_the_padding_row(run):

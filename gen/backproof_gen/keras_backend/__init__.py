@@ -1,4 +1,4 @@
-"""Keras on TensorFlow as a backend. Run in float64, it records the goldens."""
+"""Keras as a backend. Run on TensorFlow in float64, it records the goldens."""
 
 from backproof_gen.keras_backend.backend import KerasBackend
 

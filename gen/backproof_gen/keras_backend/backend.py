@@ -1,171 +1,71 @@
-"""Walk a case's steps with one gradient tape over the whole graph."""
+"""Choose what Keras runs on. Nothing of Keras is imported until that is known."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
-from typing import Any, TypeAlias
+import os
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
 
-import numpy as np
-
-from backproof.arrays import Gradient, Shape, SparseRows, Tensors
+from backproof.arrays import Tensors
 from backproof.backends.base import Backend
-from backproof.backends.graph import entry
-from backproof.errors import Unsupported
-from backproof.model.case import Case, Step
-from backproof.model.names import qualify, role_of, select, with_role
-from backproof.ops import OPS
-from backproof.ops.declaration import Op, declared
-from backproof_gen.keras_backend import (
-    attention,
-    convolution,
-    dense,
-    recurrent,
-    vocabulary,
-    weightless,
-)
-from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops, tf
-from backproof_gen.keras_backend.losses import LOSSES
-from backproof_gen.keras_backend.updater import KerasUpdater
+from backproof.backends.registry import load_backend
+from backproof.errors import BackproofError
+from backproof.model.case import Case
 
-Builder: TypeAlias = Callable[[Any, Mapping[str, Shape], str], Forward]
-"""Takes the op's options, the shapes of its weights and the dtype."""
-
-LAYERS: dict[str, Builder] = {
-    "rnn": recurrent.rnn,
-    "lstm": recurrent.lstm,
-    "gru": recurrent.gru,
-    "dense": dense.dense,
-    "weightnorm_dense": dense.weightnorm_dense,
-    "conv": convolution.conv,
-    "conv_transpose": convolution.conv_transpose,
-    "row_conv": convolution.row_conv,
-    "embedding": vocabulary.embedding,
-    "hsigmoid": vocabulary.hsigmoid,
-    "attention": attention.attention,
-    "biaffine": attention.biaffine,
-    "dropout": weightless.dropout,
-    "positional_encoding": weightless.positional_encoding,
-    "add": weightless.add,
-    "concat": weightless.concat,
-    "reshape": weightless.reshape,
-}
+VARIABLE = "KERAS_BACKEND"
+ENGINES = ("tensorflow", "jax", "torch")
 
 
 class KerasBackend(Backend):
-    """Keras's layers, losses and optimizers, differentiated by TensorFlow.
+    """Keras's layers, losses and optimizers, differentiated by the framework beneath them.
 
-    Every Keras object is given its dtype, so `floatx` and the global policy stay as they are.
+    That is `backend`, else the one that `KERAS_BACKEND` names, else TensorFlow. Every Keras object
+    is given its dtype, so `floatx` and the global policy stay as they are.
     """
 
-    version = f"Keras {keras.__version__}, TensorFlow {tf.__version__}"
+    def __init__(self, backend: str | None = None) -> None:
+        variable = os.environ.get(VARIABLE)
+        name = (variable or "tensorflow") if backend is None else backend
+        if name not in ENGINES:
+            raise BackproofError(
+                f"{VARIABLE if backend is None else 'backend'}={name}, but the keras backend runs "
+                f"on one of {', '.join(ENGINES)}. Choose with --option backend=NAME."
+            )
+        self.version = _load(name)
+        if variable and variable != name:
+            self.version += f" (backend={name} overrides {VARIABLE}={variable})"
 
     def run(self, case: Case, dtype: str) -> Iterator[Tensors]:
-        if case.mesh:
-            raise Unsupported("no sharding")
-        with tf.device("CPU"):
-            replay = _Replay(case, dtype)
-        for step in case.steps:
-            # The device scope must not stay open across a yield.
-            with tf.device("CPU"):
-                tensors = {
-                    name: np.asarray(tf.convert_to_tensor(value).numpy())
-                    for name, value in replay.step(step).items()
-                }
-            yield tensors
+        from backproof_gen.keras_backend.steps import run_steps
+
+        return run_steps(case, dtype)
 
 
-class _Replay:
-    """What lives through the steps of one case."""
-
-    def __init__(self, case: Case, dtype: str) -> None:
-        self.case = case
-        self.weights = {name: _tensor(value) for name, value in case.weights.items()}
-        shapes = {name: value.shape for name, value in case.weights.items()}
-        self.layers = {
-            node.name: _built(
-                entry(LAYERS, node.op, "op"),
-                declared(OPS, node.op, node.options),
-                tuple(select(shapes, node.name, "weight").items()),
-                dtype,
-            )
-            for node in case.nodes
-        }
-        self.loss = entry(LOSSES, case.loss, "loss")(dtype=dtype) if case.loss else None
-        self.updater = case.optimizer and KerasUpdater(case.optimizer, case.optimizer_state())
-        self.previous: Named = {}
-
-    def step(self, step: Step) -> Named:
-        if self.case.nodes:
-            tensors = self._passes(step)
-            gradients = {name: tensors.get(with_role(name, "grad")) for name in self.weights}
-        else:
-            tensors = {}
-            gradients = {name: _tensor(g) for name, g in self.case.gradients(step).items()}
-        if self.updater and step.learning_rate is not None:
-            tensors |= self.updater.step(gradients, step.learning_rate)
-            self.weights = {name: tensors[name] for name in self.weights}
-        self.previous = tensors
-        return tensors
-
-    def _passes(self, step: Step) -> Named:
-        given = {name: _tensor(value) for name, value in step.tensors.items()}
-        # What to differentiate by, under the name of its gradient.
-        sources = {with_role(name, "grad"): value for name, value in self.weights.items()}
-        tensors: Named = {}
-        with tf.GradientTape() as tape:
-            if step.differentiates:
-                tape.watch(list(sources.values()))
-            for node in self.case.nodes:
-                op = OPS[node.op]
-                inputs = select(given, node.name, "input")
-                # A copy for each reader, so that its dx leaves out the paths through others.
-                inputs |= {port: tf.identity(tensors[name]) for port, name in node.sources.items()}
-                if step.differentiates:
-                    real = {k: v for k, v in inputs.items() if op.inputs[k].kind == "real"}
-                    tape.watch(list(real.values()))
-                    sources |= qualify(real, node.name, "dx")
-                if step.carry:
-                    for port, output in op.carries.items():
-                        inputs[port] = self.previous[f"{node.name}/output/{output}"]
-                weights = select(self.weights, node.name, "weight")
-                outputs = self.layers[node.name](inputs, weights, step.mode == "train")
-                tensors |= qualify(outputs, node.name, "output")
-
-            # The gradient of sum(output * upstream) with respect to the output is the upstream.
-            terms = [
-                ops.sum(tensors[with_role(name, "output")] * value)
-                for name, value in given.items()
-                if role_of(name) == "upstream"
-            ]
-            if self.loss and "label" in given:
-                # Keras tags a sigmoid's output with its input, and a cross-entropy would use
-                # that in place of y. A copy has no tag.
-                y = tf.identity(tensors[f"{self.case.nodes[-1].name}/output/y"])
-                tensors["loss"] = self.loss(given["label"], y)
-                terms.append(tensors["loss"])
-        if step.differentiates:
-            found = tape.gradient(terms, sources, unconnected_gradients="zero")
-            # TensorFlow gives rows for every look-up, but a lazy optimizer must see them only
-            # where the node asks for them.
-            sparse = tuple(f"{n.name}/grad/" for n in self.case.nodes if n.options.get("sparse"))
-            for name, gradient in found.items():
-                rows = name.startswith(sparse)
-                tensors[name] = gradient if rows else tf.convert_to_tensor(gradient)
-        return tensors
+def load_on_tensorflow() -> Backend:
+    """The backend as recording needs it, for a process that does nothing else."""
+    os.environ[VARIABLE] = "tensorflow"
+    return load_backend("keras")
 
 
-@lru_cache(maxsize=32)
-def _built(build: Builder, op: Op, shapes: tuple[tuple[str, Shape], ...], dtype: str) -> Forward:
-    """Layers hold no state, so the recorder's finite differences can reuse those of the case.
-
-    Keras compiles a grouped convolution for each layer object.
-    """
-    return build(op, dict(shapes), dtype)
-
-
-def _tensor(value: Gradient) -> Tensor:
-    if isinstance(value, SparseRows):
-        rows = tf.constant(value.rows)
-        return tf.IndexedSlices(
-            tf.constant(value.values), rows, tf.constant(value.shape, rows.dtype)
+def _load(name: str) -> str:
+    """Import Keras on a framework, and return the versions of both."""
+    if sys.modules.get("keras") and (loaded := sys.modules["keras"].backend.backend()) != name:
+        raise BackproofError(
+            f"Keras is already loaded on {loaded}, and cannot change to {name} in this process. "
+            f"Set {VARIABLE}={name} before importing Keras, or give the option backend={loaded}."
         )
-    return tf.constant(value)
+    if name != "tensorflow" and not find_spec(name):
+        raise BackproofError(
+            f"Keras on {name} needs the module {name}, which is not installed. "
+            f"Install the {name} extra: pip install 'backproof[{name}]'"
+        )
+    before = os.environ.get(VARIABLE)
+    os.environ[VARIABLE] = name
+    try:
+        framework = import_module("backproof_gen.keras_backend.framework")
+    finally:
+        if before is None:
+            del os.environ[VARIABLE]
+        else:
+            os.environ[VARIABLE] = before
+    return f"Keras {framework.keras.__version__}, {framework.engine.version}"

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from backproof.arrays import Tensors
 from backproof.backends.graph import entry
 from backproof.model.names import state_name
@@ -11,7 +13,7 @@ from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
 from backproof.ops.optimizers import Adam, Rule
 from backproof_gen.keras_backend.composed import Composed, norm
-from backproof_gen.keras_backend.framework import Named, Tensor, keras, ops, tf
+from backproof_gen.keras_backend.framework import Named, Tensor, engine, keras, ops
 from backproof_gen.keras_backend.optimizers import CHOICES
 
 
@@ -34,9 +36,9 @@ class KerasUpdater:
             rule.clip_guard or rule.l2 or (mixed and rule.clip_scope == "global")
         )
         # Given a number, Keras would hold the rate in `floatx`, whatever the weights' dtypes.
-        self.rate = rate = tf.Variable(0.0, dtype="float64")
+        self.rate = rate = keras.Variable(np.zeros(()), dtype="float64", trainable=False)
         self.optimizer = make(
-            learning_rate=lambda: rate,
+            learning_rate=lambda: rate.value,
             weight_decay=rule.weight_decay or None,
             **(_clip_arguments(rule) if self.keras_clips else {}),
         )
@@ -54,14 +56,14 @@ class KerasUpdater:
 
     def step(self, gradients: Mapping[str, Tensor], learning_rate: float) -> Named:
         """Update the weights, and return them with their masters and slots, by full name."""
-        self.rate.assign(learning_rate)
+        self.rate.assign(np.array(learning_rate, np.float64))
         spared = self._spared(gradients)
         self.optimizer.apply(self._prepare(gradients))
         for variable, listed, before in spared:
             variable.assign(ops.where(listed, variable.value, before))
-        state = {name: tf.identity(slot.value) for name, slot in self.slots.items()}
+        state = {name: _snapshot(slot) for name, slot in self.slots.items()}
         for name, variable in self.variables.items():
-            state[name] = value = tf.identity(variable.value)
+            state[name] = value = _snapshot(variable)
             if name in self.rounded:
                 state[state_name(name, "master")] = value
                 state[name] = ops.cast(value, self.rounded[name])
@@ -76,11 +78,11 @@ class KerasUpdater:
             return []
         spared = []
         for name, weight in self.variables.items():
-            if isinstance(g := gradients[name], tf.IndexedSlices):
-                listed = ops.isin(ops.arange(weight.shape[0], dtype=g.indices.dtype), g.indices)
+            if (rows := engine.rows(gradients[name])) is not None:
+                listed = ops.isin(ops.arange(weight.shape[0], dtype=rows.dtype), rows)
                 listed = ops.reshape(listed, (-1,) + (1,) * (weight.ndim - 1))
                 slots = [self.slots[state_name(name, slot)] for slot in self.rule.slots()]
-                spared += [(held, listed, tf.identity(held.value)) for held in (weight, *slots)]
+                spared += [(held, listed, _snapshot(held)) for held in (weight, *slots)]
         return spared
 
     def _prepare(self, gradients: Mapping[str, Tensor]) -> list[Tensor]:
@@ -89,23 +91,20 @@ class KerasUpdater:
         prepared = []
         for name, variable in self.variables.items():
             g = ops.cast(gradients[name], variable.dtype)
-            if isinstance(g, tf.IndexedSlices):
-                g = self._sum_duplicates(g)
+            # Keras squares and clips each listed row by itself, which is wrong if one is repeated.
+            composed = isinstance(self.optimizer, Composed)
+            g = engine.dense(g) if composed else engine.sum_duplicates(g)
             prepared.append(g if rule.rescale == 1 else ops.multiply(g, rule.rescale))
         if not self.keras_clips:
-            prepared = _clip(rule, [tf.convert_to_tensor(g) for g in prepared])
+            prepared = _clip(rule, [engine.dense(g) for g in prepared])
         if rule.l2:
             pairs = zip(prepared, self.variables.values(), strict=True)
             prepared = [g + rule.l2 * variable.value for g, variable in pairs]
         return prepared
 
-    def _sum_duplicates(self, g: Tensor) -> Tensor:
-        if isinstance(self.optimizer, Composed):
-            return tf.convert_to_tensor(g)
-        # Keras squares and clips each listed row by itself, which is wrong if one is repeated.
-        rows, positions = tf.unique(g.indices)
-        values = tf.math.unsorted_segment_sum(g.values, positions, tf.size(rows))
-        return tf.IndexedSlices(values, rows, g.dense_shape)
+
+def _snapshot(variable: Any) -> Tensor:
+    return ops.stop_gradient(engine.copy(variable.value))
 
 
 def _clip_arguments(rule: Rule) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from backproof.arrays import Shape
 from backproof.ops.vocabulary import Embedding, HSigmoid
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
@@ -16,9 +18,9 @@ def embedding(op: Embedding, shapes: Mapping[str, Shape], dtype: str) -> Forward
         if op.padding_index is None:
             return {"y": layer.stateless_call([table], [], indices)[0]}
         # Only the other positions are looked up, so a sparse gradient never lists the padding row.
-        real = indices != op.padding_index
+        real = ops.convert_to_numpy(indices) != op.padding_index
         found = layer.stateless_call([table], [], indices[real])[0]
-        y = ops.scatter(ops.stack(ops.nonzero(real), -1), found, (*indices.shape, op.units))
+        y = ops.scatter(np.argwhere(real), found, (*indices.shape, op.units))
         if op.padding_output == "stored":
             y = ops.where(ops.expand_dims(real, -1), y, ops.stop_gradient(table)[op.padding_index])
         return {"y": y}
@@ -46,7 +48,7 @@ def hsigmoid(op: HSigmoid, shapes: Mapping[str, Shape], dtype: str) -> Forward:
 def _default_visits(op: HSigmoid, inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
     """Each (sample, node, bit). The tree is a heap, counted from 1, with the leaves last."""
     visits = []
-    for sample, target in enumerate(inputs["target"].numpy().tolist()):
+    for sample, target in enumerate(ops.convert_to_numpy(inputs["target"]).tolist()):
         place = op.classes + target
         while place > 1:
             place, bit = divmod(place, 2)
@@ -55,7 +57,7 @@ def _default_visits(op: HSigmoid, inputs: Mapping[str, Tensor]) -> list[tuple[in
 
 
 def _custom_visits(inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
-    paths, codes = (inputs[port].numpy().tolist() for port in ("path", "codes"))
+    paths, codes = (ops.convert_to_numpy(inputs[port]).tolist() for port in ("path", "codes"))
     return [
         (sample, path[level], codes[sample][level])
         for sample, path in enumerate(paths)

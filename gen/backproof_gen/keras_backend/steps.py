@@ -1,0 +1,168 @@
+"""Walk a case's steps, and differentiate its whole graph at once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from backproof.arrays import Gradient, Shape, SparseRows, Tensors
+from backproof.backends.graph import entry
+from backproof.errors import Unsupported
+from backproof.model.case import Case, Step
+from backproof.model.names import qualify, role_of, select, with_role
+from backproof.ops import OPS
+from backproof.ops.declaration import Op, declared
+from backproof_gen.keras_backend import (
+    attention,
+    convolution,
+    dense,
+    recurrent,
+    vocabulary,
+    weightless,
+)
+from backproof_gen.keras_backend.engines import Watch
+from backproof_gen.keras_backend.framework import Forward, Named, Tensor, engine, ops
+from backproof_gen.keras_backend.losses import LOSSES
+from backproof_gen.keras_backend.updater import KerasUpdater
+
+Builder: TypeAlias = Callable[[Any, Mapping[str, Shape], str], Forward]
+"""Takes the op's options, the shapes of its weights and the dtype."""
+
+LAYERS: dict[str, Builder] = {
+    "rnn": recurrent.rnn,
+    "lstm": recurrent.lstm,
+    "gru": recurrent.gru,
+    "dense": dense.dense,
+    "weightnorm_dense": dense.weightnorm_dense,
+    "conv": convolution.conv,
+    "conv_transpose": convolution.conv_transpose,
+    "row_conv": convolution.row_conv,
+    "embedding": vocabulary.embedding,
+    "hsigmoid": vocabulary.hsigmoid,
+    "attention": attention.attention,
+    "biaffine": attention.biaffine,
+    "dropout": weightless.dropout,
+    "positional_encoding": weightless.positional_encoding,
+    "add": weightless.add,
+    "concat": weightless.concat,
+    "reshape": weightless.reshape,
+}
+
+
+def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
+    if case.mesh:
+        raise Unsupported("no sharding")
+    if _is_lazy(case) and not engine.has_sparse_gradients:
+        raise Unsupported(
+            "a lazy update needs sparse gradients, which Keras makes only on TensorFlow"
+        )
+    with engine.scope(dtype):
+        replay = _Replay(case, dtype)
+    for step in case.steps:
+        # The scope must not stay open across a yield.
+        with engine.scope(dtype):
+            tensors = {
+                name: np.asarray(ops.convert_to_numpy(engine.dense(value)))
+                for name, value in replay.step(step).items()
+            }
+        yield tensors
+
+
+def _is_lazy(case: Case) -> bool:
+    """Whether an update leaves out the rows that a sparse gradient does not list."""
+    if not (case.optimizer and case.optimizer.options.get("lazy")):
+        return False
+    given = any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
+    return given or any(node.options.get("sparse") for node in case.nodes)
+
+
+class _Replay:
+    """What lives through the steps of one case."""
+
+    def __init__(self, case: Case, dtype: str) -> None:
+        self.case = case
+        self.weights = {name: _tensor(value) for name, value in case.weights.items()}
+        shapes = {name: value.shape for name, value in case.weights.items()}
+        self.layers = {
+            node.name: _built(
+                entry(LAYERS, node.op, "op"),
+                declared(OPS, node.op, node.options),
+                tuple(select(shapes, node.name, "weight").items()),
+                dtype,
+            )
+            for node in case.nodes
+        }
+        self.loss = entry(LOSSES, case.loss, "loss")(dtype=dtype) if case.loss else None
+        self.updater = case.optimizer and KerasUpdater(case.optimizer, case.optimizer_state())
+        self.previous: Named = {}
+
+    def step(self, step: Step) -> Named:
+        if self.case.nodes:
+            tensors = self._passes(step)
+            gradients = {name: tensors.get(with_role(name, "grad")) for name in self.weights}
+        else:
+            tensors = {}
+            gradients = {name: _tensor(g) for name, g in self.case.gradients(step).items()}
+        if self.updater and step.learning_rate is not None:
+            tensors |= self.updater.step(gradients, step.learning_rate)
+            self.weights = {name: tensors[name] for name in self.weights}
+        self.previous = tensors
+        return tensors
+
+    def _passes(self, step: Step) -> Named:
+        given = {name: _tensor(value) for name, value in step.tensors.items()}
+        if not step.differentiates:
+            return self._forward(step, given, lambda _, tensor: tensor)[1]
+        tensors, gradients = engine.differentiate(partial(self._forward, step, given))
+        # TensorFlow gives rows for every look-up, but a lazy optimizer must see them only
+        # where the node asks for them.
+        sparse = tuple(f"{n.name}/grad/" for n in self.case.nodes if n.options.get("sparse"))
+        for name, gradient in gradients.items():
+            tensors[name] = gradient if name.startswith(sparse) else engine.dense(gradient)
+        return tensors
+
+    def _forward(self, step: Step, given: Named, watch: Watch) -> tuple[list[Tensor], Named]:
+        weights = {k: watch(with_role(k, "grad"), v) for k, v in self.weights.items()}
+        tensors: Named = {}
+        for node in self.case.nodes:
+            op = OPS[node.op]
+            inputs = select(given, node.name, "input")
+            # A copy for each reader, so that its dx leaves out the paths through others.
+            inputs |= {port: engine.copy(tensors[name]) for port, name in node.sources.items()}
+            for port in inputs:
+                if op.inputs[port].kind == "real":
+                    inputs[port] = watch(f"{node.name}/dx/{port}", inputs[port])
+            if step.carry:
+                for port, output in op.carries.items():
+                    inputs[port] = ops.stop_gradient(self.previous[f"{node.name}/output/{output}"])
+            own = select(weights, node.name, "weight")
+            outputs = self.layers[node.name](inputs, own, step.mode == "train")
+            tensors |= qualify(outputs, node.name, "output")
+
+        # The gradient of sum(output * upstream) with respect to the output is the upstream.
+        terms = [
+            ops.sum(tensors[with_role(name, "output")] * value)
+            for name, value in given.items()
+            if role_of(name) == "upstream"
+        ]
+        if self.loss and "label" in given:
+            # Keras tags a sigmoid's output with its input, and a cross-entropy would use
+            # that in place of y. A copy has no tag.
+            y = engine.copy(tensors[f"{self.case.nodes[-1].name}/output/y"])
+            tensors["loss"] = self.loss(given["label"], y)
+            terms.append(tensors["loss"])
+        return terms, tensors
+
+
+@lru_cache(maxsize=32)
+def _built(build: Builder, op: Op, shapes: tuple[tuple[str, Shape], ...], dtype: str) -> Forward:
+    """Layers hold no state, so the recorder's finite differences can reuse those of the case.
+
+    Keras compiles a grouped convolution for each layer object.
+    """
+    return build(op, dict(shapes), dtype)
+
+
+def _tensor(value: Gradient) -> Tensor:
+    return engine.sparse_gradient(value) if isinstance(value, SparseRows) else engine.tensor(value)
