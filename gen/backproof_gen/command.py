@@ -1,5 +1,6 @@
 """`backproof record`, which joins the command line through an entry point."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -45,24 +46,30 @@ def record(
     from backproof.store.suite import CHECKOUT, Suite, select
     from backproof.text import visible
     from backproof_gen import collection, recording
+    from backproof_gen.gradients import missing_gradients
 
     suite = Suite(out)
     if out is None and (source or not (check or suite.folder == CHECKOUT)):
         raise click.UsageError("say with --out DIR where the goldens go")
+    if (variable := os.environ.get("KERAS_BACKEND")) and variable != "tensorflow":
+        note = f"note: KERAS_BACKEND={variable} is not used: goldens are recorded on TensorFlow"
+        click.echo(visible(note), err=True)
     model = source is not None and source.suffix.lower() != ".py"
     if source and model:
         from backproof_gen.keras_models.entry import case_from_file, caveat
 
         case = case_from_file(source, data, steps, batch, time)
         cases = {case.id: case}
-        if note := caveat(case):
-            click.echo(f"note: {note}", err=True)
+        if difference := caveat(case):
+            click.echo(f"note: {difference}", err=True)
     elif data or steps or batch or time:
         raise click.UsageError("--data, --steps, --batch and --time need --from MODEL.keras")
     else:
         cases = collection.cases_from_script(source) if source else collection.built_in_cases()
     known = sorted(cases if model else {*cases, *suite.manifest, *suite.on_disk()})
     chosen = [cases[id] for id in select(known, globs) if id in cases]
+    for warning in filter(None, map(missing_gradients, chosen)):
+        click.echo(f"warning: {warning}", err=True)
 
     outcomes = []
     with progress("recording", len(chosen)) as advance:

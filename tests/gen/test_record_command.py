@@ -1,5 +1,7 @@
 """`backproof record`, with Keras. Each start takes seconds, so each run shows several things."""
 
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -80,9 +82,13 @@ def test_check_reports_what_record_then_mends(cli, copy_goldens, suite):
 @pytest.mark.slow
 def test_a_script_of_ones_own_and_a_refusal_that_loses_nothing(cli, check, write, tmp_path):
     write("script.py", SCRIPT.replace("RATE", "0.5"))
-    done = cli("record", "--from", "script.py", *IN_FOLDER)
+    on_jax = os.environ | {"KERAS_BACKEND": "jax"}
+    done = cli("record", "--from", "script.py", *IN_FOLDER, env=on_jax)
     assert (done.returncode, states(done)) == (0, {"mine/dense": "wrote", "mine/sgd": "wrote"})
-    assert "Keras" in Suite(tmp_path / "goldens").load("mine/sgd").provenance["source"]
+    assert "KERAS_BACKEND=jax is not used: goldens are recorded on TensorFlow" in done.stderr
+    assert "warning" not in done.stderr
+    source = Suite(tmp_path / "goldens").load("mine/sgd").provenance["source"]
+    assert re.fullmatch(r"Keras \S+, TensorFlow \S+", source)
     done = check("--goldens", "goldens")
     assert [result["status"] for result in done.report["results"]] == ["pass", "pass"]
 
@@ -91,6 +97,38 @@ def test_a_script_of_ones_own_and_a_refusal_that_loses_nothing(cli, check, write
     done = cli("record", "--from", "script.py", *IN_FOLDER)
     assert (done.returncode, states(done)) == (1, {"mine/sgd": "refused"})
     assert snapshot(tmp_path / "goldens") == before
+
+
+TRAINING = """
+    from backproof_gen import Draw, case, node, step
+
+    def cases():
+        x, dy = {"gru/input/x": (2, 3, 4)}, {"gru/upstream/y": Draw()}
+        for name, steps in {
+            "forgotten": [step(x)],
+            "unchecked": [step(x | dy, checked=False), step(x)],
+            "inference": [step(x, mode="infer")],
+            "warm-up": [step(x), step(x | dy, carry=True)],
+        }.items():
+            yield case(f"mine/{name}", nodes=[node("gru", units=2)], steps=steps)
+"""
+
+
+@pytest.mark.slow
+def test_training_without_a_gradient_is_recorded_with_a_warning(cli, write):
+    done = cli("record", "--from", write("script.py", TRAINING), *IN_FOLDER)
+    assert (done.returncode, list(states(done).values())) == (0, ["wrote"] * 4)
+    forgotten, unchecked = (line for line in done.stderr.splitlines() if "warning" in line)
+    assert "mine/forgotten has a train step but records no gradient" in forgotten
+    assert '"gru/upstream/y": Draw()' in forgotten
+    assert "mine/unchecked" in unchecked
+    assert "checked=False" in unchecked
+
+
+def test_none_of_our_cases_lacks_its_gradients(goldens):
+    from backproof_gen.gradients import missing_gradients
+
+    assert [golden.case.id for golden in goldens if missing_gradients(golden.case)] == []
 
 
 @pytest.mark.slow
