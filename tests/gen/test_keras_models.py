@@ -1,5 +1,8 @@
 """Users' own Keras models as cases. The model's own training is the reference."""
 
+import json
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -303,3 +306,160 @@ def test_files_that_cannot_be_used(keras, layers, cli, tmp_path):
     assert "old HDF5 format" in refused("old.h5")
     np.savez(tmp_path / "objects.npz", x=np.array([{}]))
     assert "objects.npz is not a readable .npz" in refused(whole, "--data", "objects.npz")
+
+
+def saved(model, path, metadata=None):
+    model.save(path)
+    if metadata is not None:
+        with zipfile.ZipFile(path) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, data in (members | {"metadata.json": json.dumps(metadata)}).items():
+                archive.writestr(name, data)
+    return path
+
+
+def from_file(path, data=None):
+    from backproof_gen.keras_models.loading import Loader, read_config
+
+    return Loader().case(path, read_config(path), request("m", path.name, data, 1, None, None))
+
+
+def first_loss(case):
+    return replay(backproof.load_backend("numpy"), case, "float64").steps[0]["loss"]
+
+
+@pytest.mark.parametrize("middle", ["LSTM", "Bidirectional", "TimeDistributed"])
+def test_a_mask_goes_as_far_as_in_the_keras_that_saved_the_file(keras, layers, tmp_path, middle):
+    lstm = layers.LSTM(2, return_sequences=True, bias_initializer="ones")
+    between = {
+        "LSTM": lstm,
+        "Bidirectional": layers.Bidirectional(lstm),
+        "TimeDistributed": layers.TimeDistributed(layers.Dense(2, bias_initializer="ones")),
+    }
+    stack = [layers.Embedding(9, 3, mask_zero=True), between[middle], layers.LSTM(2)]
+    model = compiled(keras.Sequential([keras.Input((None,), dtype="int32"), *stack]))
+    data = {"x": np.array([[3, 1, 8], [2, 0, 0]]), "y": real(2, 2)}
+    # With the mask, padding changes nothing, so each sample can be run without its own.
+    unpadded = np.concatenate([model(row[row != 0][None]) for row in data["x"]])
+    masked, unmasked = (np.mean((y - data["y"]) ** 2) for y in (unpadded, model(data["x"]).numpy()))
+    assert abs(masked / unmasked - 1) > 1e-2
+
+    path = tmp_path / "m.keras"
+    for version, loss in {"3.9.2": masked, "3.15.1": masked, "3.16.0": unmasked}.items():
+        case = from_file(saved(model, path, {"keras_version": version}), data)
+        assert first_loss(case) == pytest.approx(loss, rel=1e-5), version
+    with pytest.raises(BackproofError, match=rf"\({middle}\): .* does not say which Keras"):
+        from_file(saved(model, path, {}), data)
+
+
+def test_a_file_without_masks_needs_no_version(keras, layers, tmp_path):
+    model = keras.Sequential([keras.Input((2, 3)), layers.GRU(2, return_sequences=True)])
+    assert from_file(saved(compiled(model), tmp_path / "m.keras", {})).nodes[0].op == "gru"
+
+
+@pytest.mark.parametrize(
+    ("activation", "distributed", "labels", "clips"),
+    [
+        ("softmax", True, (2000, 1), True),
+        ("softmax", False, (2000, 1), False),
+        ("sigmoid", True, (2000, 1, 1), True),
+        ("sigmoid", False, (2000, 1, 1), False),
+        ("sigmoid", False, (2000, 1), True),
+    ],
+)
+def test_a_clipped_probability_is_refused_at_any_step(
+    keras, layers, activation, distributed, labels, clips
+):
+    kernel = [[0, 1]] if activation == "softmax" else [[1]]
+    dense = layers.Dense(len(kernel[0]), activation, use_bias=False)
+    model = keras.Sequential(
+        [keras.Input((1, 1)), layers.TimeDistributed(dense) if distributed else dense]
+    )
+    model.set_weights([np.array(kernel)])
+    loss = "sparse_categorical_crossentropy" if activation == "softmax" else "binary_crossentropy"
+    compiled(model, keras.optimizers.SGD(0.01), loss)
+    # In the second batch, one label has the probability exp(-17), which hardly moves the loss.
+    x, y = np.zeros((2000, 1, 1), np.float32), np.ones(labels, np.float32)
+    x[-1] = -17
+    translate(model, {"x": x, "y": y}, steps=1, batch=1000)
+    if clips:
+        with pytest.raises(BackproofError, match=r"at step 1 .* 4.14e-08.* from_logits=True"):
+            translate(model, {"x": x, "y": y}, steps=2, batch=1000)
+    else:
+        translate(model, {"x": x, "y": y}, steps=2, batch=1000)
+    # Keras loses that sample's gradient exactly where the model is refused.
+    model.train_on_batch(x[1000:], y[1000:])
+    assert (model.get_weights()[0].tolist() == kernel) == clips
+
+
+def test_every_step_is_compared_with_its_own_batch_and_weights(keras, layers):
+    model = compiled(keras.Sequential([keras.Input((1,), dtype="int32"), layers.Dense(1)]))
+    data = {"x": [[1], [2], [2.5]], "y": [[0], [0], [0]]}
+    translate(model, data, steps=2, batch=1)
+    with pytest.raises(BackproofError, match="at step 2 its output is off"):
+        translate(model, data, steps=3, batch=1)
+
+    # This layer is wrong only once training has made its bias other than zero.
+    dense = model.layers[0]
+    dense.call = lambda x, training=None: keras.ops.cast(x, "float32") @ dense.kernel.value
+    with pytest.raises(BackproofError, match="at step 1 its output is off"):
+        translate(model, {"x": [[1]], "y": [[50]]})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_inputs_and_losses_in_16_bits_are_refused(keras, layers, tmp_path, dtype):
+    inner = keras.Sequential([keras.Input((3,), dtype=dtype, name="inner"), layers.Dense(2)])
+    x = keras.Input((3,), dtype=dtype, name="outer")
+    model = compiled(keras.Model(x, inner(x)), loss=keras.losses.MeanSquaredError(dtype=dtype))
+    for attempt in (
+        lambda: translate(model),
+        lambda: from_file(saved(model, tmp_path / "m.keras")),
+    ):
+        with pytest.raises(BackproofError) as refusal:
+            attempt()
+        for part in ("outer (Input)", "inner (Input)", "the loss (MeanSquaredError)"):
+            assert f"{part}: the dtype {dtype}, not float32" in str(refusal.value)
+
+
+@pytest.fixture
+def unfrozen(keras, layers):
+    """A model whose first layer was frozen while it trained."""
+    base = layers.Dense(4, trainable=False, name="base")
+    model = compiled(keras.Sequential([keras.Input((3,)), base, layers.Dense(2)]), "adam")
+    model.train_on_batch(real(5, 3), real(5, 2))
+    base.trainable = True
+    return model
+
+
+def test_an_unfrozen_layer_needs_a_new_optimizer(unfrozen):
+    with pytest.raises(BackproofError, match=r"without the weights of base.* Compile the model"):
+        translate(unfrozen)
+    translate(compiled(unfrozen, "adam"))
+
+
+@pytest.mark.filterwarnings("ignore:Skipping variable loading")
+def test_a_file_is_refused_if_keras_skips_a_trained_optimizer(unfrozen, tmp_path):
+    path = tmp_path / "m.keras"
+    with pytest.raises(BackproofError, match="after 1 updates, but Keras skips its optimizer"):
+        from_file(saved(unfrozen, path))
+    # Keras skips an untrained one too, but that loses nothing.
+    case = from_file(saved(compiled(unfrozen, "adam"), path))
+    assert case.optimizer.options["initial_step"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:Skipping variable loading")
+def test_what_the_manual_says_that_a_file_does_not_hold(keras, layers, tmp_path):
+    rnn = layers.SimpleRNN(2, stateful=True, name="r")
+    optimizer = keras.optimizers.AdamW()
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    model = compiled(keras.Sequential([keras.Input(batch_shape=(2, 2, 3)), rnn]), optimizer)
+    model(real(2, 2, 3))
+    rnn.cell.kernel.trainable = False
+    with pytest.raises(
+        BackproofError, match=r"(?s)frozen weight kernel.*exclude_from_weight_decay"
+    ):
+        translate(model)
+    assert rnn.states[0].numpy().any()
+    case = from_file(saved(model, tmp_path / "m.keras"))
+    assert not case.steps[0].tensors["r/input/h0"].any()

@@ -1,17 +1,21 @@
-"""Guard the translation: the user's own model must give the case's output and loss."""
+"""Guard the translation: at each step, the user's model must give the case's output and loss."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array
+from backproof.arrays import Array, Tensors
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.replay import replay
 from backproof.errors import BackproofError
 from backproof.model.case import Case, Step
-from backproof_gen.keras_models.graph import to_array
+from backproof.ops import OPS
+from backproof_gen.keras_models.batches import Batch
+from backproof_gen.keras_models.clipping import clipped_probability, clips
+from backproof_gen.keras_models.graph import Weight, to_array
 from backproof_gen.keras_models.loss import Loss
 
 # Of the largest value. This looks for a wrong translation, not for wrong arithmetic: the model
@@ -19,41 +23,92 @@ from backproof_gen.keras_models.loss import Loss
 TOLERANCE = 2e-3
 
 
-def confirm_agreement(model: Any, inputs: list[Array], loss: Loss, case: Case, origin: str) -> None:
-    """Compare the two on the first batch, in inference mode."""
-    first = Step(mode="infer", tensors=case.steps[0].tensors)
-    alone = replace(case, optimizer=None, initial=case.weights, steps=(first,))
+def confirm_agreement(
+    model: Any,
+    weights: Mapping[str, Weight],
+    batches: Sequence[Batch],
+    loss: Loss,
+    case: Case,
+    origin: str,
+) -> None:
+    """Compare the two on each batch, in inference mode, with the weights that its step has."""
+    trained = _run(case, origin)
+    last = f"{case.nodes[-1].name}/output/y"
+    current = case.weights
+    states = [(state, state.value) for state in _states(model)]
+    ours: Tensors = {}
+    for number, (step, batch) in enumerate(zip(case.steps, batches, strict=True)):
+        given = step.tensors | (_carried(case, ours) if step.carry else {})
+        inference = (Step(mode="infer", tensors=given),)
+        ours = _run(replace(case, optimizer=None, initial=current, steps=inference), origin)[0]
+        # The scope leaves the model's own weights and states as they are.
+        with keras.StatelessScope([*_variable_values(weights, current), *states]) as scope:
+            inputs = keras.tree.pack_sequence_as(_structure(model), list(batch.inputs.values()))
+            output = keras.tree.flatten(model(inputs, training=False))[0]
+        states = [(state, scope.get_current_value(state)) for state, _ in states]
+        label = given["label"]
+
+        y = loss.activate(ours[last])
+        _compare(origin, number, "output", to_array(output), y, float(abs(y).max()))
+        if clips(loss, output, batch.labels):
+            _refuse_clipping(
+                origin, number, clipped_probability(loss, trained[number][last], label)
+            )
+        own = to_array(loss.function(label.argmax(-1) if loss.sparse else label, output)).mean()
+        # A cross-entropy near 0 is a small difference of logits, and no more accurate than they.
+        size = max(float(ours["loss"]), 1e-2 if loss.name != "mse" else 1e-4 * np.mean(y * y))
+        _compare(origin, number, "loss", own, ours["loss"], size)
+        with np.errstate(over="ignore"):
+            current = {name: trained[number][name].astype(np.float32) for name in current}
+
+
+def _run(case: Case, origin: str) -> dict[int, Tensors]:
     with np.errstate(all="ignore"):
-        done = replay(NumpyBackend(), alone, "float64")
+        done = replay(NumpyBackend(), case, "float64")
     if done.status:
         raise BackproofError(f"{origin}: the NumPy backend cannot run it: {done.message}")
-    y = done.steps[0][f"{case.nodes[-1].name}/output/y"]
-    if loss.folded == "softmax":
-        y = np.exp(y - np.logaddexp.reduce(y, axis=-1, keepdims=True))
-    elif loss.folded == "sigmoid":
-        y = np.exp(-np.logaddexp(0, -y))
+    return done.steps
 
-    # A stateless call leaves the states of a stateful layer as they are.
-    output, _ = model.stateless_call(
-        [variable.value for variable in model.trainable_variables],
-        [variable.value for variable in model.non_trainable_variables],
-        keras.tree.pack_sequence_as(_structure(model), inputs),
-        training=False,
-    )
-    output = keras.tree.flatten(output)[0]
-    _compare(origin, "output", to_array(output), y, float(abs(y).max()))
-    label = first.tensors["label"]
-    own = to_array(loss.function(label.argmax(-1) if loss.sparse else label, output)).mean()
-    # A cross-entropy near 0 is a small difference of logits, and no more accurate than they are.
-    size = max(float(done.steps[0]["loss"]), 1e-2 if loss.name != "mse" else 1e-4 * np.mean(y * y))
-    _compare(origin, "loss", own, done.steps[0]["loss"], size)
+
+def _carried(case: Case, previous: Tensors) -> Tensors:
+    return {
+        f"{node.name}/input/{port}": previous[f"{node.name}/output/{output}"]
+        for node in case.nodes
+        for port, output in OPS[node.op].carries.items()
+    }
+
+
+def _variable_values(weights: Mapping[str, Weight], current: Tensors) -> list[tuple[Any, Array]]:
+    """Each of the model's variables, with the case's weights in its layout."""
+    pairs = {id(variable): (variable, to_array(variable)) for variable, _ in weights.values()}
+    for name, (variable, view) in weights.items():
+        value = pairs[id(variable)][1]
+        # A view only picks and rearranges, so that of the positions says where each value goes.
+        np.put(value, view(np.arange(value.size).reshape(value.shape)), current[name])
+    return list(pairs.values())
+
+
+def _states(model: Any) -> list[Any]:
+    """Keras does not list these among a model's variables."""
+    layers = (layer for layer in model._flatten_layers() if isinstance(layer, keras.layers.RNN))
+    return [state for layer in layers if layer.stateful for state in layer.states]
 
 
 def _structure(model: Any) -> Any:
     return getattr(model, "_functional", model).input
 
 
-def _compare(origin: str, what: str, own: Array, ours: Array, size: float) -> None:
+def _refuse_clipping(origin: str, step: int, probability: float | None) -> None:
+    if probability is not None:
+        raise BackproofError(
+            f"{origin} cannot be recorded exactly: at step {step} it gives a label the probability "
+            f"{probability:.3g}. Keras's cross-entropy clips that to {keras.config.epsilon():g}, "
+            "which stops its gradient, and ours does not. Leave out the last activation, and give "
+            "the loss from_logits=True."
+        )
+
+
+def _compare(origin: str, step: int, what: str, own: Array, ours: Array, size: float) -> None:
     if own.shape != ours.shape:
         found = f"has shape {list(own.shape)}, not {list(ours.shape)}"
     elif (error := float(abs(own - ours).max())) <= TOLERANCE * size:
@@ -61,7 +116,8 @@ def _compare(origin: str, what: str, own: Array, ours: Array, size: float) -> No
     else:
         found = f"is off by {error:.3g}, where values reach {float(abs(ours).max()):.3g}"
     raise BackproofError(
-        f"{origin} does not agree with its translation, so nothing is recorded: on the first "
-        f"batch its {what} {found}. Look for a layer whose behaviour was changed after it was "
-        "made, or for data on which float32 overflows."
+        f"{origin} does not agree with its translation, so nothing is recorded: at step {step} "
+        f"its {what} {found}. Look for a layer whose behaviour was changed after it was made, "
+        "for data that an Input's dtype cannot hold, or for data or a learning rate with which "
+        "float32 overflows."
     )

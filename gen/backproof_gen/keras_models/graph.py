@@ -93,6 +93,11 @@ def to_array(tensor: Any) -> Array:
     return np.array(keras.ops.convert_to_numpy(tensor))
 
 
+def is_narrow(dtype: str) -> bool:
+    """Whether a floating-point dtype rounds float32 values."""
+    return bool(keras.backend.is_float_dtype(dtype)) and dtype not in ("float32", "float64")
+
+
 def keras_name(thing: Any) -> str:
     """The name of a function or of an object's class. A user's own never passes for Keras's."""
     named = thing if hasattr(thing, "__name__") else type(thing)

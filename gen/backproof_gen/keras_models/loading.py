@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import backproof
+import h5py
+
 from backproof.errors import BackproofError
 from backproof.model.case import Case
+from backproof_gen.keras_backend.backend import load_on_tensorflow
 from backproof_gen.keras_models.request import Request
 
 _SAVE = "model.save('model.keras')"
@@ -41,12 +43,13 @@ def read_config(path: Path) -> Any:
 class Loader:
     def __init__(self) -> None:
         # This sets Keras up, or says what to install.
-        backproof.load_backend("keras")
+        load_on_tensorflow()
 
     def case(self, path: Path, config: Any, request: Request) -> Case:
         from keras.src.saving.saving_lib import load_model
 
         from backproof_gen.keras_models.translation import refusal, translate
+        from backproof_gen.keras_models.versions import restore_meaning
 
         try:
             # Given a name, Keras would choose a format, or a download, by its spelling.
@@ -59,7 +62,37 @@ class Loader:
             raise BackproofError(
                 f"Keras cannot load {path}: {cause} Write it again with Keras 3's {_SAVE}."
             ) from None
-        return translate(model, request)
+        if lacks := restore_meaning(model, _saved_by(path)):
+            raise refusal(str(path), lacks)
+        case = translate(model, request)
+        if (saved := _saved_iterations(path)) > int(model.optimizer.iterations.numpy()):
+            # Keras only warns of this, and does so for every untrained model too.
+            raise BackproofError(
+                f"{path} was saved after {saved} updates, but Keras skips its optimizer's state, "
+                "which does not fit the weights that are trainable now. Something was frozen or "
+                "unfrozen. To record from a fresh optimizer, compile the model with a new one and "
+                "save it again."
+            )
+        return case
+
+
+def _saved_by(path: Path) -> str:
+    """The version of Keras, or nothing if the file does not say."""
+    with zipfile.ZipFile(path) as archive:
+        try:
+            return str(json.loads(archive.read("metadata.json"))["keras_version"])
+        except (KeyError, TypeError, ValueError):
+            return ""
+
+
+def _saved_iterations(path: Path) -> int:
+    """An optimizer's first variable counts its updates. Returns 0 if the file has none."""
+    name = "optimizer/vars/0"
+    with zipfile.ZipFile(path) as archive:
+        if "model.weights.h5" not in archive.namelist():
+            return 0
+        with archive.open("model.weights.h5") as file, h5py.File(file) as weights:
+            return int(weights[name][()]) if name in weights else 0
 
 
 def _lacks(entry: Any, key: str = "") -> Iterator[str]:

@@ -4,9 +4,11 @@ import re
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
+from backproof.arrays import Array
 from backproof_gen.keras_models.activations import last_activation
-from backproof_gen.keras_models.graph import Graph, Value, keras_name
+from backproof_gen.keras_models.graph import Graph, Value, is_narrow, keras_name
 
 # Our loss, and the activation that it includes.
 _LOSSES = {
@@ -34,6 +36,14 @@ class Loss(NamedTuple):
     function: Any = None
     """The model's own."""
 
+    def activate(self, y: Array) -> Array:
+        """The model's output, given that of the last node."""
+        if self.folded == "softmax":
+            y = np.exp(y - np.logaddexp.reduce(y, axis=-1, keepdims=True))
+        elif self.folded == "sigmoid":
+            y = np.exp(-np.logaddexp(0, -y))
+        return y
+
 
 def translate_loss(graph: Graph, model: Any, output: Value) -> Loss:
     graph.title = "the loss"
@@ -52,6 +62,9 @@ def translate_loss(graph: Graph, model: Any, output: Value) -> Loss:
             graph.lack(f"{option}={config[option]!r}")
     if any(w not in (None, 1) for w in keras.tree.flatten(model._compile_loss._user_loss_weights)):
         graph.lack("loss_weights")
+    for dtype in (getattr(function, "dtype", "float32"), model._compile_loss.dtype):
+        if is_narrow(dtype):
+            graph.lack(f"the dtype {dtype}, not float32")
     if output.mask:
         graph.lack("a mask that reaches it")
 

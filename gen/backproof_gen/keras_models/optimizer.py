@@ -59,6 +59,15 @@ def check_optimizer(graph: Graph, optimizer: Any) -> None:
             graph.lack(option)
     for name, node in graph.nodes.items():
         variables = [weight.variable for weight in node.weights.values()]
+        known = optimizer._trainable_variables_indices if optimizer.built else None
+        if known is not None and any(
+            variable.trainable and optimizer._var_key(variable) not in known
+            for variable in variables
+        ):
+            graph.lack(
+                f"it was built without the weights of {name}, as when a layer is unfrozen after "
+                "training. Compile the model again, with a new optimizer"
+            )
         if optimizer.weight_decay and any(map(optimizer._is_excluded_from_weight_decay, variables)):
             graph.lack("exclude_from_weight_decay")
         if (optimizer.clipnorm or kind == "Lamb") and len(set(map(id, variables))) < len(variables):

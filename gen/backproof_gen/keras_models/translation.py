@@ -60,20 +60,21 @@ def translate(model: Any, request: Request) -> Case:
         )
         steps.append(step(tensors, learning_rate=rate, carry=bool(states and number)))
     weights = {
-        f"{name}/weight/{short}": weight.view(to_array(weight.variable))
+        f"{name}/weight/{short}": weight
         for name, draft in graph.nodes.items()
         for short, weight in draft.weights.items()
     }
+    initial = {name: weight.view(to_array(weight.variable)) for name, weight in weights.items()}
     built = case(
         request.id,
         f"A Keras model, trained on {'drawn' if request.data is None else 'given'} data.",
         nodes=nodes,
-        initial=weights | slots_of(graph, model.optimizer),
+        initial=initial | slots_of(graph, model.optimizer),
         loss=loss.name,
         optimizer=rule_of(model.optimizer),
         steps=steps,
     )
-    confirm_agreement(model, list(feeds[0].values()), loss, built, request.origin)
+    confirm_agreement(model, weights, given, loss, built, request.origin)
     return built
 
 

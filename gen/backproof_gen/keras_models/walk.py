@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from backproof_gen.keras_models import layers, recurrent
-from backproof_gen.keras_models.graph import Graph, Lacking, Value, keras_name
+from backproof_gen.keras_models.graph import Graph, Lacking, Value, is_narrow, keras_name
 
 LAYERS = layers.LAYERS | recurrent.LAYERS
 MODELS = ("Sequential", "Functional")
@@ -25,6 +25,9 @@ def walk(graph: Graph, model: Any, inputs: list[Value]) -> list[Value]:
         for tensor, value in zip(keras.tree.flatten(tensors), found, strict=False):
             values[id(tensor)] = replace(value, shape=tuple(tensor.shape))
 
+    for tensor in function.inputs:
+        if is_narrow(tensor.dtype):
+            graph.lacks.append(f"{tensor.name} (Input): the dtype {tensor.dtype}, not float32")
     bind(function.inputs, inputs)
     for depth in sorted(function._nodes_by_depth, reverse=True):
         for call in function._nodes_by_depth[depth]:
@@ -75,7 +78,7 @@ def _call(graph: Graph, layer: Any, arguments: Any, keywords: dict[str, Any]) ->
     if extra := [name for name in keywords if name not in taken]:
         raise Lacking(f"being called with {', '.join(extra)}")
     outputs = keras.tree.flatten(LAYERS[kind](graph, layer, *arguments, **keywords))
-    # In Keras 3.16 a recurrent layer obeys a mask, but does not pass it on.
+    # Since Keras 3.16 a recurrent layer obeys a mask, but does not pass it on.
     passes_mask = getattr(layer, "supports_masking", False)
     return outputs if passes_mask else [replace(y, mask=None) for y in outputs]
 
