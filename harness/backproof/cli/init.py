@@ -15,7 +15,12 @@ def init(folder: Path) -> None:
     Nothing is overwritten.
     """
     from backproof.scaffold import write_scaffold
+    from backproof.scaffold.workflow import installed_from
 
     for path in write_scaffold(folder):
         click.echo(f"wrote {path}")
+    if not installed_from():
+        click.echo(
+            "Set SOURCE in the workflow to where CI can get backproof; its comment says how."
+        )
     click.echo("There, run: backproof check my_backend.py:Mine --baseline baseline.toml")

@@ -12,10 +12,10 @@ _PLAIN = "/:@%+[]"
 
 def fill_workflow(template: str) -> str:
     """Write the source into the template, which without one stops with a message."""
-    return template.replace(_SOURCE.format(""), _SOURCE.format(_installed_from()))
+    return template.replace(_SOURCE.format(""), _SOURCE.format(installed_from()))
 
 
-def _installed_from() -> str:
+def installed_from() -> str:
     """Installers record an origin other than an index in direct_url.json (PEP 610)."""
     try:
         origin = metadata.distribution("backproof").read_text("direct_url.json")
