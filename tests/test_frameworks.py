@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from benchmarks import confirmation
 
-from backproof.backends.registry import registered
 from backproof.gate.baseline import read_baseline
+from backproof.interface.registry import registered
 
 ROOT = Path(__file__).parents[1]
 FRAMEWORKS = [name for name, point in registered().items() if point.extras]

@@ -7,11 +7,11 @@ from importlib import import_module
 
 import pytest
 
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.diagnosis.evidence import Evidence, evenly
 from backproof.diagnosis.findings import diagnose
 from backproof.faults import FAULTS
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 
 torch = import_module("torch") if os.environ.get("CI") else pytest.importorskip("torch")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
-from backproof.errors import BackproofError, InvalidCase
 from backproof.model.case import Case
 from backproof.model.validity import check_id
-from backproof.scripts import import_file, locate, summarise
+from backproof.system.errors import BackproofError, InvalidCase
+from backproof.system.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
 
 

@@ -44,7 +44,7 @@ def record(
     """
     from backproof.reports.progress import progress
     from backproof.store.suite import CHECKOUT, Suite, select
-    from backproof.text import visible
+    from backproof.system.text import visible
     from backproof_gen import collection, recording
     from backproof_gen.gradients import missing_gradients
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
-from backproof.backends.replay import replay
+from backproof.interface.replay import replay
+from backproof.judge.finite_difference import Line
 from backproof.model.case import Case
-from backproof.slope import Line
+from backproof.tensors.arrays import Array, Tensors
 
 # Far beyond a difference's step, and too small to leave the case's range of values.
 SHIFT = 1e-4

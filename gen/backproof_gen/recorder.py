@@ -6,17 +6,17 @@ import msgspec
 import numpy as np
 
 import backproof
-from backproof.arrays import Tensors, is_integer
-from backproof.backends.replay import replay
-from backproof.compare import judge
+from backproof.generate.calibration import Refused, calibrate
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
+from backproof.judge.finite_difference import Line, isolate
 from backproof.model.case import Case
 from backproof.model.golden import Golden
-from backproof.model.names import unmastered
 from backproof.model.placement import placement_tensors
 from backproof.model.plan import StepPlan, plan
-from backproof.slope import Line, isolate
+from backproof.tensors.arrays import Tensors, is_integer
+from backproof.tensors.names import unmastered
 from backproof_gen import kinks
-from backproof_gen.calibration import Refused, calibrate
 from backproof_gen.keras_backend.backend import load_on_tensorflow
 
 # The central difference's own error is about STEP^2 from curvature and 1e-16 / STEP from rounding.

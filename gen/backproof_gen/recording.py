@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from backproof.errors import BackproofError, InvalidCase, NewerFormat
+from backproof.generate.calibration import Refused
 from backproof.model.case import Case
 from backproof.runner.pool import spread
 from backproof.runner.worker import Lost, Worker
@@ -13,7 +13,7 @@ from backproof.store.codec import decode, encode
 from backproof.store.manifest import NAME
 from backproof.store.seal import Unreadable
 from backproof.store.suite import Suite, matches
-from backproof_gen.calibration import Refused
+from backproof.system.errors import BackproofError, InvalidCase, NewerFormat
 from backproof_gen.recorder import Recorder
 from backproof_gen.staleness import difference
 

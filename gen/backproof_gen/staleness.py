@@ -5,12 +5,12 @@ Last bits differ between processors and scales are estimates, so equal does not 
 
 import numpy as np
 
-from backproof.arrays import Tensors
-from backproof.compare import targets
-from backproof.dtypes import HALF, SMALLEST_NORMAL
+from backproof.generate.calibration import strain
+from backproof.judge.targets import targets
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
-from backproof_gen.calibration import strain
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.dtypes import HALF, SMALLEST_NORMAL
 
 SCALE_FACTOR = 3.0
 STRAIN_FACTOR = 1.6

@@ -9,13 +9,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from backproof.arrays import SparseRows
-    from backproof.backends.base import Backend
-    from backproof.backends.graph import Layer, OpBackend, Updater
-    from backproof.backends.registry import load_backend
-    from backproof.errors import BackproofError, Unsupported
+    from backproof.interface.backend import Backend
+    from backproof.interface.op_backend import Layer, OpBackend, Updater
+    from backproof.interface.registry import load_backend
     from backproof.model.case import Case, Step
     from backproof.model.spec import Node, Optimizer
+    from backproof.system.errors import BackproofError, Unsupported
+    from backproof.tensors.arrays import SparseRows
     from backproof.testing.conformance import conformance_tests as conformance_tests
 
 __version__ = "0.1.0"
@@ -36,20 +36,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Backend": "backends.base",
-    "BackproofError": "errors",
+    "Backend": "interface.backend",
+    "BackproofError": "system.errors",
     "Case": "model.case",
-    "Layer": "backends.graph",
+    "Layer": "interface.op_backend",
     "Node": "model.spec",
-    "OpBackend": "backends.graph",
+    "OpBackend": "interface.op_backend",
     "Optimizer": "model.spec",
-    "SparseRows": "arrays",
+    "SparseRows": "tensors.arrays",
     "Step": "model.case",
-    "Unsupported": "errors",
-    "Updater": "backends.graph",
+    "Unsupported": "system.errors",
+    "Updater": "interface.op_backend",
     "conformance_tests": "testing.conformance",
     "layouts": "layouts",
-    "load_backend": "backends.registry",
+    "load_backend": "interface.registry",
 }
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.model.spec import Node
 from backproof.ops.recurrent import sweep_suffixes
+from backproof.tensors.arrays import Array, Tensors
 
 __all__ = [
     "GATE_ORDERS",

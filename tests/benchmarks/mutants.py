@@ -20,8 +20,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy starts threads, which a
 from mutation import mutants
 from trial import FOLDER, Outcome, Trials
 
-from backproof.dtypes import HALF
 from backproof.store.suite import Suite
+from backproof.tensors.dtypes import HALF
 
 TARGET = 0.95
 HARMLESS = Path(__file__).with_name("harmless_mutants.toml")

@@ -165,11 +165,11 @@ def scaling(folder):
 
 
 def large_case(folder):
-    from backproof.backends.replay import replay
+    from backproof.generate.calibration import measure_scales
+    from backproof.interface.replay import replay
     from backproof.model.golden import Golden
     from backproof.store.codec import encode
     from backproof_gen import Draw, case, node, step
-    from backproof_gen.calibration import measure_scales
 
     given = {"dense/input/x": (2048, 2048), "dense/upstream/y": Draw()}
     large = case("large/dense", nodes=[node("dense", units=3072)], steps=[step(given)])

@@ -14,8 +14,9 @@ from collections import defaultdict
 from enum import IntEnum
 from pathlib import Path
 
-from backproof.backends.replay import replay
-from backproof.compare import judge_targets, targets
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge_targets
+from backproof.judge.targets import targets
 
 PACKAGE = "backproof.backends.numpy"
 FOLDER = Path(importlib.util.find_spec(PACKAGE).origin).parent

@@ -7,9 +7,9 @@ import click
 
 import backproof
 import backproof_gen
-from backproof.backends.registry import registered
 from backproof.cli.main import backproof as command_line
 from backproof.faults import FAULTS
+from backproof.interface.registry import registered
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
 from backproof.store.suite import Suite
 

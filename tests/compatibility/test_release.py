@@ -11,9 +11,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from backproof import load_backend
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.exchange.export import export_requests
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.model.case import spec_of
 from backproof.reports.json_report import read_report, to_json
 from backproof.store.suite import Suite

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from backproof.errors import BackproofError, InvalidCase
+from backproof.system.errors import BackproofError, InvalidCase
 from backproof_gen import Draw, case, node, optimizer, step
 from backproof_gen.collection import by_id, cases_from_script
 

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import backproof_gen.cases
-from backproof.dtypes import HALF, numpy_dtype
-from backproof.model.names import role_of
 from backproof.model.plan import plan
 from backproof.ops import LOSSES, OPTIMIZERS
+from backproof.tensors.dtypes import HALF, numpy_dtype
+from backproof.tensors.names import role_of
 
 CELLS = ("rnn", "lstm", "gru")
 

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
+from backproof.generate.drawing import draw, seed_of
 from backproof_gen import Draw, case, node, step
-from backproof_gen.drawing import draw, seed_of
 
 X, H0 = "lstm/input/x", "lstm/input/h0"
 

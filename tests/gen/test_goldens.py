@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from backproof.dtypes import DTYPES
+from backproof.tensors.dtypes import DTYPES
 from backproof_gen.collection import built_in_cases
 
 

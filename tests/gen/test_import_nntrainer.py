@@ -9,16 +9,16 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import replay
-from backproof.errors import BackproofError
+from backproof.generate.calibration import measure_scales
+from backproof.interface.replay import replay
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
 from backproof.nntrainer.export import export_models
 from backproof.nntrainer.reading import read_network
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
 from backproof_gen import case, node, optimizer, step
-from backproof_gen.calibration import measure_scales
 from backproof_gen.importing.command import import_goldens
 
 PUBLISHED = Path(__file__).parents[3] / "shared/nntrainer/models"

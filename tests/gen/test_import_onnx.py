@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from backproof.errors import BackproofError, Unsupported
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError, Unsupported
 from backproof_gen.importing.onnx_cases import convert, import_cases
 
 

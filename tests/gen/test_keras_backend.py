@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from backproof import Unsupported
-from backproof.dtypes import DTYPES
 from backproof.model.case import prepare
 from backproof.model.plan import plan
+from backproof.tensors.dtypes import DTYPES
 from backproof_gen import Draw, case, node, optimizer, step
 
 pytestmark = pytest.mark.slow

@@ -8,9 +8,9 @@ import pytest
 
 import backproof
 import backproof_gen
-from backproof.backends.replay import replay
-from backproof.errors import BackproofError
+from backproof.interface.replay import replay
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
 from backproof_gen.keras_models.request import request
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*does not support masking")]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import backproof
-from backproof.backends.replay import replay
-from backproof.compare import judge
-from backproof.dtypes import DTYPES
+from backproof.generate.calibration import Refused
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.store import codec
+from backproof.tensors.dtypes import DTYPES
 from backproof_gen import Draw, case, node, optimizer, recording, step
-from backproof_gen.calibration import Refused
 from backproof_gen.recorder import Recorder
 
 NUMPY = backproof.load_backend("numpy")

@@ -5,10 +5,10 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from backproof.errors import BackproofError
 from backproof.store.codec import decode, encode
 from backproof.store.manifest import NAME
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
 
 ID = "optimizer/sgd"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 10047\n" % (b"0" * 64)

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from backproof.backends.replay import replay
-from backproof.compare import judge
-from backproof.dtypes import DTYPES
 from backproof.faults import CATALOGUE, FAULTS
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
+from backproof.tensors.dtypes import DTYPES
 
 REPORTED = [
     "rnn-dh-carry-accumulated",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from backproof.dtypes import DTYPES
+from backproof.tensors.dtypes import DTYPES
 
 
 @pytest.mark.slow

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import backproof
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.diagnosis.naming import Naming
 from backproof.faults import FAULTS
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 
 
 class Planted(backproof.Backend):
@@ -267,5 +267,5 @@ def test_a_passing_run_does_not_even_import_the_catalogue():
         "lstm/basic",
     ]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "backproof.compare" in imported
+    assert "backproof.judge.comparison" in imported
     assert "backproof.faults" not in imported

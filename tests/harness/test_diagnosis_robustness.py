@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from backproof import BackproofError, load_backend
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.diagnosis import evidence as evidence_module
 from backproof.diagnosis import findings as findings_module
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.diagnosis.naming import Naming
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 
 FAILED = "the diagnosis failed"
 CHANGES = {

@@ -13,11 +13,11 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import backproof
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.exchange import messages
 from backproof.exchange.export import export_requests
 from backproof.exchange.requests import encode_request, file_name, request_id
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.model.case import prepare
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/exchange.schema.json").read_text())

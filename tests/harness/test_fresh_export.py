@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from backproof import load_backend
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.exchange.export import export_requests
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 
 ID, OTHER = "lstm/basic", "gru/basic"
 

@@ -11,8 +11,8 @@ from backproof import BackproofError
 from backproof.gate.baseline import parse_baseline, read_baseline
 from backproof.gate.update import update_baseline
 from backproof.gate.verdict import Gate
-from backproof.report import Report
-from backproof.results import STATUSES, Result
+from backproof.results.case import STATUSES, Result
+from backproof.results.run import Report
 
 IDS = ["gru/basic", "gru/reverse", "gru/reverse-long", "lstm/basic", "lstm/reverse", "lstm/wide"]
 ENTRY = '[[expect]]\ncases = ["*reverse*"]\nstatus = "fail"\nreason = "ours"\n'

@@ -6,14 +6,14 @@ import pytest
 from msgspec import structs
 
 from backproof import load_backend
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.gate import globs
 from backproof.gate.baseline import parse_baseline
 from backproof.gate.update import update_baseline
 from backproof.gate.verdict import Gate
-from backproof.report import Report
-from backproof.results import Result
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
+from backproof.results.case import Result
+from backproof.results.run import Report
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
 

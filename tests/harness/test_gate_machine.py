@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from backproof import Unsupported
 from backproof.backends.numpy import NumpyBackend
 from backproof.cli.main import _run
-from backproof.errors import Crashed
+from backproof.system.errors import Crashed
 
 IDS = ["dense/basic", "dense/relu", "dense/tanh"]
 WRONG = {"slightly": 1.001, "badly": 2.0, "nan": float("nan")}

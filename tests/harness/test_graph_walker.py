@@ -5,8 +5,8 @@ import pytest
 
 from backproof import Case, Layer, Node, OpBackend, Step, Updater
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import replay
-from backproof.compare import judge
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.model.defaults import with_defaults
 from backproof.model.plan import plan
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from backproof.report import Report
 from backproof.reports.html import to_html
-from backproof.results import Divergence, Result
+from backproof.results.case import Divergence, Result
+from backproof.results.run import Report
 
 pytestmark = pytest.mark.slow
 

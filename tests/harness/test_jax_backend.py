@@ -45,7 +45,7 @@ def test_memory_mappings_do_not_pile_up():
     python("""
         import backproof, mmap
         from pathlib import Path
-        from backproof.backends.replay import replay
+        from backproof.interface.replay import replay
         from backproof.store.suite import Suite
 
         def mappings_after(id, dtype):

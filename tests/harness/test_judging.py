@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from backproof import Backend, Unsupported
-from backproof.backends.replay import replay
-from backproof.compare import CHUNK, Target, judge
-from backproof.dtypes import DTYPES
-from backproof.tolerance import STANDARD, Tolerance
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
+from backproof.judge.targets import CHUNK, Target
+from backproof.results.tolerance import STANDARD, Tolerance
+from backproof.tensors.dtypes import DTYPES
 
 MODEL = "model/gru-between-dense"
 OUTPUT, GRAD, SLOT = "head/output/y", "gru/grad/kernel_l0", "gru/slot/kernel_l0.m"

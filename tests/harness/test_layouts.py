@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from backproof import layouts
-from backproof.model.names import select
+from backproof.tensors.names import select
 from backproof_gen import case, node, step
 
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from backproof.errors import BackproofError
 from backproof.nntrainer.export import export_models
 from backproof.nntrainer.reading import read_network
+from backproof.system.errors import BackproofError
 
 CLEAN = """\
 [Model]

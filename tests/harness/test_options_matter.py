@@ -4,12 +4,12 @@ import pytest
 from msgspec import NODEFAULT
 from msgspec.structs import fields, replace
 
-from backproof.backends.replay import replay
-from backproof.compare import judge
-from backproof.errors import InvalidCase
 from backproof.faults.injection import misreading
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.model.plan import plan
 from backproof.ops import OPS, OPTIMIZERS
+from backproof.system.errors import InvalidCase
 
 DECLARED = OPS | OPTIMIZERS
 OPTIONS = {(kind, field.name): field for kind, op in DECLARED.items() for field in fields(op)}

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from backproof.errors import InvalidCase
 from backproof.model.placement import placement_tensors
 from backproof.model.plan import plan
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import InvalidCase
 from backproof_gen import case, node, optimizer, step
 
 X = {"rnn/input/x": (2, 3, 4)}

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from backproof import load_backend
-from backproof.backends.replay import replay
+from backproof.interface.replay import replay
 
 
 def run(suite, code):

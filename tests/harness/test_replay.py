@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from backproof import Backend
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import replay
-from backproof.compare import judge
-from backproof.dtypes import DTYPES
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
+from backproof.tensors.dtypes import DTYPES
 
 
 class Spy(Backend):

@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from backproof.report import Report
 from backproof.reports.junit import to_junit
 from backproof.reports.markdown import to_markdown
-from backproof.results import Result
-from backproof.tolerance import Tolerance
+from backproof.results.case import Result
+from backproof.results.run import Report
+from backproof.results.tolerance import Tolerance
 
 HOSTILE = (
     "<b>é</b></details></script> ]]> &amp; a|b \\| `x` ``` *y* [z](https://z.invalid) @someone "

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from backproof.errors import BackproofError
-from backproof.files import read_bytes, write_atomically
 from backproof.store.codec import encode
 from backproof.store.manifest import NAME
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+from backproof.system.files import read_bytes, write_atomically
 
 ID = "optimizer/sgd"
 
@@ -31,7 +31,7 @@ def test_writing_to_standard_output_keeps_the_log_behind_it(tmp_path):
     log = tmp_path / "log"
     log.write_text("earlier\n")
     code = (
-        "from backproof.files import Path, write_atomically; print('before'); "
+        "from backproof.system.files import Path, write_atomically; print('before'); "
         "write_atomically(Path('/dev/stdout'), b'report\\n'); print('after')"
     )
     with log.open("a") as stream:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from backproof.dtypes import DTYPES
+from backproof.tensors.dtypes import DTYPES
 
 COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "0123abc", "requested_revision": "main"}}
 WORKFLOW = ".github/workflows/backproof.yml"

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from backproof import BackproofError
-from backproof.merging import merge
-from backproof.report import Report
+from backproof.results.merging import merge
+from backproof.results.run import Report
+from backproof.results.tolerance import Tolerance
 from backproof.runner.shards import take_shard
-from backproof.tolerance import Tolerance
 
 DENSE = """
     from backproof.backends.numpy import NumpyBackend

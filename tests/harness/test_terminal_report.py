@@ -2,9 +2,9 @@
 
 import pytest
 
-from backproof.report import Report
 from backproof.reports.terminal import open_console, print_report
-from backproof.results import Result
+from backproof.results.case import Result
+from backproof.results.run import Report
 
 HOSTILE = "[/bold][red]:smile:\x1b[2J\x9b\r\u202e"
 SPELT_OUT = r"[/bold][red]:smile:\x1b[2J\x9b\r\u202e"

@@ -29,8 +29,8 @@ def run_python(script):
 
 SIMULATED_GPU = """
     import backproof, torch
-    from backproof.backends.replay import replay
-    from backproof.compare import judge
+    from backproof.interface.replay import replay
+    from backproof.judge.comparison import judge
     from backproof.store.suite import Suite
 
     backends = torch.backends
@@ -119,7 +119,7 @@ def test_arrays_keep_their_strides_and_values(write):
         import numpy as np
         import torch
         from backproof.backends.torch.tensors import to_array, to_tensor
-        from backproof.dtypes import DTYPES, numpy_dtype
+        from backproof.tensors.dtypes import DTYPES, numpy_dtype
 
         for dtype in DTYPES:
             whole = np.arange(12).reshape(3, 4).astype(numpy_dtype(dtype))

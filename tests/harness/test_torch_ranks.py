@@ -20,7 +20,7 @@ import numpy as np
 from msgspec.structs import replace
 
 import backproof
-from backproof.backends.replay import replay
+from backproof.interface.replay import replay
 from backproof.backends.torch import ranks
 from backproof.store.suite import Suite
 

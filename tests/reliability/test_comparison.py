@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from backproof import compare
-from backproof.backends.replay import Replay
-from backproof.tolerance import Tolerance
+from backproof.interface.replay import Replay
+from backproof.judge.comparison import judge
+from backproof.results.tolerance import Tolerance
 
 K = {"float32": 32, "float64": 32, "float16": 4, "bfloat16": 4}
 TOLERANCES = [
@@ -31,7 +31,7 @@ def allowed(tolerance, dtype, scale, expected):
 
 @pytest.mark.parametrize("dtype", K)
 def test_against_a_loop_over_the_elements(suite, monkeypatch, dtype):
-    monkeypatch.setattr(compare, "CHUNK", 7)
+    monkeypatch.setattr("backproof.judge.targets.CHUNK", 7)
     stored, random, seen = suite.load("dense/basic"), Random(dtype), Counter()
     for _ in range(150):
         tolerance, size = random.choice(TOLERANCES), random.choice([1, 1, 0, 1e-310, 1e-40, 1e300])
@@ -58,7 +58,7 @@ def test_against_a_loop_over_the_elements(suite, monkeypatch, dtype):
             if not abs(float(steps[n][name][index]) - x) <= room
         ]
 
-        result = compare.judge(golden, Replay(steps, len(steps)), dtype, tolerance=tolerance)
+        result = judge(golden, Replay(steps, len(steps)), dtype, tolerance=tolerance)
         seen[result.status] += 1
         assert result.status == ("fail" if wrong else "pass")
         if found := result.divergence:

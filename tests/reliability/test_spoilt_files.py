@@ -15,22 +15,23 @@ from reliability.damage import spoilt_bytes, spoilt_json, spoilt_text
 from safetensors.numpy import load
 
 from backproof import BackproofError, load_backend
-from backproof.backends.replay import replay
-from backproof.compare import judge, targets
 from backproof.gate.baseline import read_baseline
 from backproof.gate.update import update_baseline
 from backproof.gate.verdict import apply_baseline
-from backproof.merging import merge
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
+from backproof.judge.targets import targets
 from backproof.nntrainer.export import export_models
 from backproof.nntrainer.info import read_info
 from backproof.nntrainer.reading import read_network
-from backproof.report import Report
 from backproof.reports.html import to_html
 from backproof.reports.json_report import read_report, to_json
 from backproof.reports.junit import to_junit
 from backproof.reports.markdown import to_markdown
 from backproof.reports.terminal import open_console, print_reports
-from backproof.results import Result
+from backproof.results.case import Result
+from backproof.results.merging import merge
+from backproof.results.run import Report
 from backproof.store.suite import Suite
 
 RELEASE = Path(__file__).parents[1] / "compatibility/0.1"

@@ -8,8 +8,8 @@ from reliability.damage import spoilt_bytes, spoilt_json
 from reliability.resealing import reseal, take_apart
 
 from backproof import BackproofError, load_backend
-from backproof.backends.replay import replay
-from backproof.compare import judge
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.store.manifest import NAME
 from backproof.store.seal import SIZE, seal_of

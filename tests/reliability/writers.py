@@ -5,8 +5,8 @@ from functools import cache
 from random import Random
 
 from backproof.gate.update import update_baseline
-from backproof.report import Report
-from backproof.results import Result
+from backproof.results.case import Result
+from backproof.results.run import Report
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from backproof import Case
-from backproof.arrays import Shape
+from backproof.tensors.arrays import Shape
 from backproof_gen.cases.single import single
 
 PADS = ((2, 2), (1, 1))

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from backproof import Case
+from backproof.generate.drawing import draw, seed_of
+from backproof.generate.filling import Data
 from backproof.ops.activations import EQUATIONS
 from backproof_gen import Draw, case, node, step
 from backproof_gen.cases.single import single
-from backproof_gen.drawing import draw, seed_of
-from backproof_gen.filling import Data
 
 EQUAL = "All sizes are equal, so that swapped axes raise no error."
 TILES = "The edge of the mask lies past the first tile of keys."

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from backproof import Case
+from backproof.generate.drawing import draw, seed_of
+from backproof.generate.filling import Data
 from backproof_gen import Draw, case, node, optimizer, step
-from backproof_gen.drawing import draw, seed_of
-from backproof_gen.filling import Data
 
 MSE, SIGMOID, SOFTMAX = "mse", "sigmoid_cross_entropy", "softmax_cross_entropy"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from backproof import Case
+from backproof.generate.authoring import StepDraft
+from backproof.generate.filling import Data
 from backproof_gen import Draw, case, node, step
-from backproof_gen.authoring import StepDraft
 from backproof_gen.cases.models import MSE, OPTIMIZERS, RATES, SOFTMAX
-from backproof_gen.filling import Data
 
 
 def cases() -> Iterator[Case]:

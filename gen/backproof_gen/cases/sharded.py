@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from backproof import Case
+from backproof.generate.filling import Data
 from backproof_gen import Draw, case, node, optimizer, step
 from backproof_gen.cases import models, optimizers
 from backproof_gen.cases.models import MSE, OPTIMIZERS, SOFTMAX
-from backproof_gen.filling import Data
 
 Splits: TypeAlias = Mapping[str, Sequence[str | None]]
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from backproof import Case
+from backproof.generate.filling import Data
 from backproof_gen import Draw, case, node, step
-from backproof_gen.filling import Data
 
 
 def single(

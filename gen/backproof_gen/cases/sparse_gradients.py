@@ -7,6 +7,8 @@ a way of preparing its gradient.
 from collections.abc import Iterator, Mapping, Sequence
 
 from backproof import Case
+from backproof.generate.drawing import draw, seed_of
+from backproof.generate.filling import Data
 from backproof_gen import case, optimizer, step
 from backproof_gen.cases import optimizers
 from backproof_gen.cases.optimizers import (
@@ -23,8 +25,6 @@ from backproof_gen.cases.optimizers import (
     SGD,
     Rule,
 )
-from backproof_gen.drawing import draw, seed_of
-from backproof_gen.filling import Data
 
 # The rows are unsorted and repeated. Row 1 is listed, left out and listed again.
 LISTED = ([4, 1, 4, 0, 4], [2, 5, 2], [1, 5, 0, 1])

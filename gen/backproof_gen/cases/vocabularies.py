@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from backproof import Case
+from backproof.generate.filling import Data
 from backproof.model.spec import Optimizer
 from backproof_gen import Draw, case, node, optimizer, step
 from backproof_gen.cases.optimizers import (
@@ -16,7 +17,6 @@ from backproof_gen.cases.optimizers import (
     SGD,
 )
 from backproof_gen.cases.single import single
-from backproof_gen.filling import Data
 
 # For a table of 9 rows. Every batch repeats rows. Row 1 is used, left out and used again, which
 # tells a lazy optimizer from an eager one; row 8 is never used.

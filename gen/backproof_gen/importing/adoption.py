@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 import backproof
-from backproof.arrays import Tensors
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import Replay, replay
-from backproof.compare import judge
-from backproof.dtypes import HALF
-from backproof.errors import BackproofError
+from backproof.generate.calibration import Refused, measure_scales, strain
+from backproof.interface.replay import Replay, replay
+from backproof.judge.comparison import judge
 from backproof.model.case import Case, spec_of
 from backproof.model.defaults import without_defaults
 from backproof.model.golden import Golden
 from backproof.model.plan import plan
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
-from backproof_gen.calibration import Refused, measure_scales, strain
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.dtypes import HALF
 
 
 def adopt(case: Case, recorded: dict[int, Tensors], source: str) -> Golden:

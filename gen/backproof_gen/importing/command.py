@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from backproof.cli import options
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 
 @click.group("import")
@@ -25,11 +25,11 @@ def import_goldens() -> None:
 @options.out
 def nntrainer(info: Path, model: Path | None, steps: int | None, out: Path) -> None:
     """Import one of nntrainer's golden files as nntrainer/FILE."""
-    from backproof.model.names import CASE_ID
+    from backproof.generate.calibration import Refused
     from backproof.nntrainer.info import read_info
     from backproof.nntrainer.reading import read_network
     from backproof.store.suite import Suite
-    from backproof_gen.calibration import Refused
+    from backproof.tensors.names import CASE_ID
     from backproof_gen.importing.adoption import add, adopt
 
     if not info.exists():

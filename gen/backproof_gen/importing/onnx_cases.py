@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from backproof.errors import BackproofError, InvalidCase, Unsupported
+from backproof.generate.calibration import Refused
 from backproof.model.golden import Golden
-from backproof_gen.calibration import Refused
+from backproof.system.errors import BackproofError, InvalidCase, Unsupported
 from backproof_gen.importing.adoption import adopt
 from backproof_gen.importing.onnx_ops import CONVERTERS, Call
 

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
-from backproof.errors import Unsupported
+from backproof.generate.authoring import case, node, optimizer, step
 from backproof.layouts import from_sweeps
 from backproof.model.case import Case
-from backproof.model.names import qualify, state_name, with_role
 from backproof.model.spec import Optimizer
-from backproof_gen.authoring import case, node, optimizer, step
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import qualify, state_name, with_role
 
 Converted: TypeAlias = tuple[Case, Tensors]
 """The case, and the tensors that ONNX expects of it."""

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from backproof.arrays import Shape
 from backproof.ops.attention import Attention, Biaffine
+from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, ops
 
 

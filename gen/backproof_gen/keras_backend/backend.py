@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 
-from backproof.arrays import Tensors
-from backproof.backends.base import Backend
-from backproof.backends.registry import load_backend
-from backproof.errors import BackproofError
+from backproof.interface.backend import Backend
+from backproof.interface.registry import load_backend
 from backproof.model.case import Case
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Tensors
 
 VARIABLE = "KERAS_BACKEND"
 ENGINES = ("tensorflow", "jax", "torch")

@@ -6,8 +6,8 @@ first, and Keras would compile each call of the other with XLA.
 
 from collections.abc import Callable, Mapping
 
-from backproof.arrays import Shape
 from backproof.ops.convolution import Conv, ConvTranspose, RowConv, Window
+from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.activations import activate, activation
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
 

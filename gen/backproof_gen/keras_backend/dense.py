@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from backproof.arrays import Shape
 from backproof.ops.dense import Dense, WeightNormDense
+from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.activations import activation
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
 

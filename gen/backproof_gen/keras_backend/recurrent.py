@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from backproof.arrays import Shape
 from backproof.ops.recurrent import GRU, LSTM, RNN, Gated, Recurrent, sweep_suffixes
+from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.activations import activation
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.arrays import Gradient, Shape, SparseRows, Tensors
-from backproof.backends.graph import entry
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import entry
 from backproof.model.case import Case, Step
-from backproof.model.names import qualify, role_of, select, with_role
 from backproof.ops import OPS
 from backproof.ops.declaration import Op, declared
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Gradient, Shape, SparseRows, Tensors
+from backproof.tensors.names import qualify, role_of, select, with_role
 from backproof_gen.keras_backend import (
     attention,
     convolution,

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from backproof.arrays import Tensors
-from backproof.backends.graph import entry
-from backproof.model.names import state_name
+from backproof.interface.op_backend import entry
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
 from backproof.ops.optimizers import Adam, Rule
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.names import state_name
 from backproof_gen.keras_backend.composed import Composed, norm
 from backproof_gen.keras_backend.framework import Named, Tensor, engine, keras, ops
 from backproof_gen.keras_backend.optimizers import CHOICES

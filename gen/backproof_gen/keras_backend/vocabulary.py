@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from backproof.arrays import Shape
 from backproof.ops.vocabulary import Embedding, HSigmoid
+from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
 
 

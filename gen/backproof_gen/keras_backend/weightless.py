@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from backproof.arrays import Shape
 from backproof.ops.weightless import Add, Concat, Dropout, PositionalEncoding, Reshape
+from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, ops
 
 

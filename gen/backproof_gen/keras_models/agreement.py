@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import replay
-from backproof.errors import BackproofError
+from backproof.interface.replay import replay
 from backproof.model.case import Case, Step
 from backproof.ops import OPS
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Array, Tensors
 from backproof_gen.keras_models.batches import Batch
 from backproof_gen.keras_models.clipping import clipped_probability, clips
 from backproof_gen.keras_models.graph import Weight, to_array

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backproof.arrays import Array, Shape, Tensors
-from backproof.errors import BackproofError
-from backproof_gen.drawing import Draw, draw, seed_of
+from backproof.generate.drawing import Draw, draw, seed_of
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Array, Shape, Tensors
 from backproof_gen.keras_models.request import Request
 
 BATCH = 8

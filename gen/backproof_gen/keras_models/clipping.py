@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from backproof.arrays import Array
+from backproof.tensors.arrays import Array
 from backproof_gen.keras_models.loss import Loss
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from backproof.errors import BackproofError
 from backproof.model.case import Case
 from backproof.runner.worker import Lost, Worker
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
 from backproof_gen import recording
 from backproof_gen.keras_models import loading
 from backproof_gen.keras_models.request import request

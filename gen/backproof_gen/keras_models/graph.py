@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from backproof.arrays import Array, Tensors
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Lacking(Exception):

@@ -8,8 +8,8 @@ from typing import Any
 
 import h5py
 
-from backproof.errors import BackproofError
 from backproof.model.case import Case
+from backproof.system.errors import BackproofError
 from backproof_gen.keras_backend.backend import load_on_tensorflow
 from backproof_gen.keras_models.request import Request
 

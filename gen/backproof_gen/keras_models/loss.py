@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from backproof.arrays import Array
+from backproof.tensors.arrays import Array
 from backproof_gen.keras_models.activations import last_activation
 from backproof_gen.keras_models.graph import Graph, Value, is_narrow, keras_name
 

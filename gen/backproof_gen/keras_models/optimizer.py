@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import keras
 
-from backproof.arrays import Tensors
-from backproof.model.names import state_name
+from backproof.generate import authoring
 from backproof.model.spec import Optimizer
-from backproof_gen import authoring
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.names import state_name
 from backproof_gen.keras_models.graph import Graph, keras_name, to_array
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from backproof.arrays import Tensors
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Tensors
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from backproof.arrays import Shape, Tensors
-from backproof.errors import BackproofError
+from backproof.generate.authoring import NodeDraft, case, node, step
+from backproof.generate.drawing import seed_of, uniform
 from backproof.model.case import Case
-from backproof.model.names import qualify
 from backproof.model.plan import node_shapes
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
-from backproof_gen.authoring import NodeDraft, case, node, step
-from backproof_gen.drawing import seed_of, uniform
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Shape, Tensors
+from backproof.tensors.names import qualify
 from backproof_gen.keras_models.activations import merge_activations
 from backproof_gen.keras_models.agreement import confirm_agreement
 from backproof_gen.keras_models.batches import Input, batches, label_of

@@ -1,1 +1,1 @@
-"""The backend interface, its registry, and the backends that ship with the harness."""
+"""The NumPy reference, and the adapters for other frameworks."""

@@ -30,14 +30,14 @@ def audit(
 
     Exits with 1 if a fault that some case applies to is missed.
     """
-    from backproof import audit as auditing
     from backproof.faults import FAULTS
-    from backproof.files import clear, write_atomically
     from backproof.reports.audit_view import audit_json, print_audit
     from backproof.reports.progress import progress
     from backproof.reports.terminal import open_console
+    from backproof.runner import audit as auditing
     from backproof.store.quick import read_quick, write_quick
     from backproof.store.suite import Suite
+    from backproof.system.files import clear, write_atomically
 
     if update_quick and (quick or globs):
         raise click.UsageError("--update-quick chooses from all cases, so no --quick and no globs")

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from backproof.cli import options
-from backproof.dtypes import DTYPES
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
+from backproof.tensors.dtypes import DTYPES
 
 
 @click.command("list")
@@ -52,7 +52,7 @@ def show(
 @click.command()
 def backends() -> None:
     """List the registered backends, and what they still need."""
-    from backproof.backends.registry import install_hint, missing_packages, registered
+    from backproof.interface.registry import install_hint, missing_packages, registered
 
     points = registered()
     width = max(map(len, points), default=0)

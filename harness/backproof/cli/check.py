@@ -13,11 +13,11 @@ import click
 from backproof.cli import options as shared
 from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
 from backproof.cli.signals import fatal_signals, signal_number
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
-    from backproof.report import Report
-    from backproof.results import Result
+    from backproof.results.case import Result
+    from backproof.results.run import Report
     from backproof.runner.check import Run
 
 
@@ -86,9 +86,9 @@ def check(
 
     from msgspec.structs import replace
 
+    from backproof.results.tolerance import Tolerance
     from backproof.runner.check import Run, Settings
     from backproof.store.suite import Suite
-    from backproof.tolerance import Tolerance
 
     if _is_glob(backend):
         backend, globs = "numpy", (backend, *globs)
@@ -170,7 +170,7 @@ def _execute(run: Run) -> Report:
 
 
 def _cause(error: BaseException) -> str:
-    from backproof.text import shortened
+    from backproof.system.text import shortened
 
     if isinstance(error, KeyboardInterrupt):
         return f"interrupted by {signal.Signals(signal_number(error)).name}"

@@ -57,9 +57,9 @@ def safetensors(
 )
 def nntrainer(globs: tuple[str, ...], out: Path, goldens: Path | None, dialect: str) -> None:
     """Write an .ini and an .info for each model that nntrainer can express."""
-    from backproof.errors import BackproofError
     from backproof.nntrainer.export import export_models
     from backproof.store.suite import Suite
+    from backproof.system.errors import BackproofError
 
     suite = Suite(goldens)
     done = export_models(suite, suite.select(globs), out, dialect)

@@ -9,7 +9,7 @@ import click
 
 from backproof import __version__
 from backproof.cli.signals import signal_number, unwind_on_termination
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 BROKEN_PIPE = 141  # what a shell reports for SIGPIPE, which Windows lacks
 COMMANDS = {
@@ -67,7 +67,7 @@ def _run() -> int:
     except click.ClickException as error:
         error.show()
     except BackproofError as error:
-        from backproof.text import shortened, visible
+        from backproof.system.text import shortened, visible
 
         click.echo(f"error: {visible(shortened(str(error), 8000))}", err=True)
     except KeyboardInterrupt as interrupt:

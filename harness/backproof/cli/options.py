@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from backproof.dtypes import DTYPES
+from backproof.tensors.dtypes import DTYPES
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from backproof.cli.options import FILE
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
-    from backproof.report import Report
+    from backproof.results.run import Report
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +37,7 @@ def prepare(files: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> 
 
     No report may replace a file that the run reads, or another report.
     """
-    from backproof.files import clear
+    from backproof.system.files import clear
 
     taken = {os.path.realpath(path) for path in inputs if path}
     for name, path in files.items():
@@ -54,8 +54,8 @@ def publish(
     reports: Sequence["Report"], files: Mapping[str, Path | None], *, verbose: bool
 ) -> None:
     """Write the files and print the reports."""
-    from backproof.files import write_atomically
     from backproof.reports.terminal import open_console, print_reports
+    from backproof.system.files import write_atomically
 
     def write(name: str, path: Path) -> None:
         render = pkgutil.resolve_name(f"backproof.reports.{_FORMATS[name][0]}")
@@ -68,7 +68,7 @@ def publish(
 
 
 def exit_with_verdict(reports: Sequence["Report"]) -> None:
-    from backproof.report import EXIT_CODES, overall
+    from backproof.results.run import EXIT_CODES, overall
 
     click.get_current_context().exit(EXIT_CODES[overall(reports)])
 

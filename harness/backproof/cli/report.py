@@ -13,8 +13,8 @@ from backproof.cli.outputs import exit_with_verdict, output_options, prepare, pu
 @output_options
 def report(paths: tuple[Path, ...], verbose: bool, **files: Path | None) -> None:
     """Merge shards, or set several backends side by side."""
-    from backproof.merging import merge
     from backproof.reports.json_report import read_report
+    from backproof.results.merging import merge
 
     prepare(files, paths)
     reports = merge([read_report(path) for path in paths])

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from backproof.arrays import Tensors
-from backproof.backends.replay import Replay
 from backproof.diagnosis.evidence import Failure
-from backproof.dtypes import EPS
+from backproof.interface.replay import Replay
+from backproof.judge.finite_difference import Line, isolate
 from backproof.model.case import Case
-from backproof.slope import Line, isolate
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.dtypes import EPS
 
 STEPS = {"float32": 2.0**-8, "float64": 2.0**-18}
 """Near the cube root of eps, where curvature and rounding cost a central difference alike."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
-from backproof.dtypes import HALF
 from backproof.model.golden import Golden
 from backproof.model.traits import Trait, subjects
-from backproof.results import Result
+from backproof.results.case import Result
+from backproof.tensors.dtypes import HALF
 
 MOST_TRAITS = 3
 MOST_PASSES = 1500

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
 
-from backproof.arrays import Array
-from backproof.backends.base import Scope
-from backproof.backends.replay import Replay
-from backproof.compare import Target, targets
 from backproof.diagnosis.mishaps import mishap
-from backproof.dtypes import HALF
+from backproof.interface.backend import Scope
+from backproof.interface.replay import Replay
+from backproof.judge.targets import Target, targets
 from backproof.model.golden import Golden
-from backproof.model.names import role_of
 from backproof.model.spec import Node
-from backproof.results import Result
+from backproof.results.case import Result
 from backproof.store.suite import Suite
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import HALF
+from backproof.tensors.names import role_of
 
 T = TypeVar("T")
 Phase = Literal["placement", "forward", "backward", "update"]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.backends.replay import Replay
 from backproof.diagnosis.blame import who
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
@@ -16,13 +15,14 @@ from backproof.diagnosis.location import PASSES, where
 from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.relations import relation
-from backproof.dtypes import HALF
 from backproof.faults import FAULTS
+from backproof.interface.replay import Replay
 from backproof.model.case import Case
-from backproof.model.names import role_of
 from backproof.ops import OPS
 from backproof.ops.recurrent import Recurrent
-from backproof.results import Finding, Result
+from backproof.results.case import Finding, Result
+from backproof.tensors.dtypes import HALF
+from backproof.tensors.names import role_of
 
 SECONDS = 6.0
 """Processor time for replaying faults. What is left unchecked after it gets no name."""

@@ -5,12 +5,12 @@ from itertools import islice
 
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.diagnosis.evidence import PHASES, Failure
-from backproof.model.names import role_of
 from backproof.model.traits import VECTOR
 from backproof.ops import OPS
 from backproof.ops.declaration import Axes, declared
+from backproof.tensors.arrays import Array
+from backproof.tensors.names import role_of
 
 PASSES = {
     "placement": "the placement",

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from backproof.arrays import Array
-from backproof.backends.base import Scope
-from backproof.backends.replay import Replay, judged_steps, replay
-from backproof.compare import Target, judge
 from backproof.diagnosis.evidence import PHASES, Failure
-from backproof.dtypes import HALF
 from backproof.faults.fault import Fault
+from backproof.interface.backend import Scope
+from backproof.interface.replay import Replay, judged_steps, replay
+from backproof.judge.comparison import judge
+from backproof.judge.targets import Target
 from backproof.model.golden import Golden
-from backproof.model.names import role_of
-from backproof.tolerance import STANDARD
+from backproof.results.tolerance import STANDARD
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import HALF
+from backproof.tensors.names import role_of
 
 CLOSER = 4
 """A match counts if the backend is this many times closer to the fault than the golden is."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.matching import Fit, fit, refutes, would_fail
-from backproof.dtypes import HALF
 from backproof.faults.fault import Fault
+from backproof.tensors.dtypes import HALF
 
 PROBES = 3
 """Cases of a group on which the whole catalogue is tried."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.diagnosis.evidence import Failure
-from backproof.model.names import role_of
+from backproof.tensors.arrays import Array
+from backproof.tensors.names import role_of
 
 CLEAR = 8
 """A relation must leave an error this many times smaller than the one that it explains."""

@@ -6,16 +6,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from backproof.arrays import Tensors
-from backproof.backends.base import Backend, Scope
-from backproof.errors import BackproofError, Crashed, Malformed, Unsupported
 from backproof.exchange.earlier import EARLIER
 from backproof.exchange.programs import has_crashed, run_program, split_command
 from backproof.exchange.requests import encode_request, file_name
 from backproof.exchange.responses import read_response
-from backproof.files import scratch_prefix
+from backproof.interface.backend import Backend, Scope
 from backproof.model.case import Case
-from backproof.text import describe_exit
+from backproof.system.errors import BackproofError, Crashed, Malformed, Unsupported
+from backproof.system.files import scratch_prefix
+from backproof.system.text import describe_exit
+from backproof.tensors.arrays import Tensors
 
 UNSUPPORTED = 77
 

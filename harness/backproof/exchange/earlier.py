@@ -8,7 +8,7 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 EARLIER = "earlier-responses"
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from backproof.compare import targets
-from backproof.errors import BackproofError
 from backproof.exchange.earlier import EarlierResponses
 from backproof.exchange.requests import encode_request, file_name
-from backproof.files import write_atomically
+from backproof.judge.targets import targets
 from backproof.model.case import prepare
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+from backproof.system.files import write_atomically
 
 
 def export_requests(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 REASON_BYTES = 4096
 _READ_BYTES = 1 << 20

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from safetensors.numpy import save
 
-from backproof.arrays import Tensors
-from backproof.compare import Target
 from backproof.exchange.messages import FORMAT, KEY, Allowance
+from backproof.judge.targets import Target
 from backproof.model.case import Case, spec_of
 from backproof.model.defaults import without_defaults
+from backproof.tensors.arrays import Tensors
 
 
 def file_name(id: str, dtype: str, kind: str) -> str:

@@ -7,12 +7,12 @@ import ml_dtypes  # noqa: F401 (lets safetensors read bfloat16)
 import msgspec
 from safetensors import SafetensorError, safe_open
 
-from backproof.arrays import Tensors
-from backproof.errors import Malformed, Unsupported
 from backproof.exchange.messages import KEY, Response
 from backproof.exchange.requests import request_id
 from backproof.model.case import Case
 from backproof.model.plan import plan
+from backproof.system.errors import Malformed, Unsupported
+from backproof.tensors.arrays import Tensors
 
 HEADER_BYTES = 1 << 20
 BYTES_PER_NAME = 512

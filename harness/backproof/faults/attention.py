@@ -1,10 +1,10 @@
 """Bugs in attention."""
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.attention import Attention
 from backproof.faults.conditions import uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Unscaled(Attention):

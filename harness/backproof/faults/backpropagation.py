@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.cells import ALL, Cell, LSTMCell, Memo, State
 from backproof.backends.numpy.recurrent import LSTM, Recurrent
 from backproof.backends.numpy.sweep import Sweep
 from backproof.faults.conditions import RECURRENT, Options, uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import overriding
+from backproof.tensors.arrays import Array, Tensors
 
 
 class WatchedCarry(Sweep):

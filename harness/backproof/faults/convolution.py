@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from backproof.arrays import Array, Gradient, Shape, Tensors
-from backproof.backends.graph import Layer
 from backproof.backends.numpy.convolution import Conv, ConvTranspose, Sliding
 from backproof.faults.conditions import Options, uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.fitting import fitted
 from backproof.faults.injection import FaultyBackend, overriding
+from backproof.interface.op_backend import Layer
 from backproof.model.case import Case
 from backproof.model.spec import Node
+from backproof.tensors.arrays import Array, Gradient, Shape, Tensors
 
 CONVOLUTIONS = ("conv", "conv_transpose")
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from backproof.backends.base import Backend
-from backproof.dtypes import DTYPES
+from backproof.interface.backend import Backend
 from backproof.model.case import Case
+from backproof.tensors.dtypes import DTYPES
 
 SLIP = "A slip that a new implementation easily makes"
 """The source of a fault that has no report and is nobody's convention."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backproof.arrays import Array, Shape
+from backproof.tensors.arrays import Array, Shape
 
 
 def fitted(array: Array, shape: Shape) -> Array:

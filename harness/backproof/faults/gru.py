@@ -1,11 +1,11 @@
 """Bugs in the equations of the GRU cell."""
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, GRUCell, Memo, State
 from backproof.faults.conditions import Options, uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
+from backproof.tensors.arrays import Array, Tensors
 
 
 def _no_bias(options: Options) -> bool:

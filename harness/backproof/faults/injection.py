@@ -6,14 +6,14 @@ from typing import Any, TypedDict
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Tensors
-from backproof.backends.base import Backend
-from backproof.backends.graph import Layer, Updater
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.faults.conditions import Applies, Options, When, uses
+from backproof.interface.backend import Backend
+from backproof.interface.op_backend import Layer, Updater
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
+from backproof.tensors.arrays import Tensors
 
 
 class FaultyBackend(NumpyBackend):

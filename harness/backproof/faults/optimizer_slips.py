@@ -1,6 +1,5 @@
 """Update rules with a part left out, or in the wrong place."""
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import Moments
 from backproof.backends.numpy.updater import NumpyUpdater
@@ -8,6 +7,7 @@ from backproof.faults.conditions import CORRECTING, uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
 from backproof.ops import OPTIMIZERS
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Uncorrected(Moments):

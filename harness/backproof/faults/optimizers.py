@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Nadam
 from backproof.backends.numpy.updater import NumpyUpdater
@@ -12,8 +11,9 @@ from backproof.faults.conditions import CORRECTING, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import misreading, overriding
 from backproof.model.case import Case
-from backproof.model.names import role_of
 from backproof.ops import OPTIMIZERS
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
+from backproof.tensors.names import role_of
 
 BFLOAT16_COUNT = 256  # 256 + 1 rounds back to 256
 

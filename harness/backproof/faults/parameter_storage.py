@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, Tensors, dense
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD
 from backproof.backends.numpy.updater import NumpyUpdater
-from backproof.dtypes import HALF
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import overriding
 from backproof.model.case import Case
-from backproof.model.names import role_of
 from backproof.ops import OPTIMIZERS
+from backproof.tensors.arrays import Array, Gradient, Tensors, dense
+from backproof.tensors.dtypes import HALF
+from backproof.tensors.names import role_of
 
 VECTOR = 16
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import LSTMCell
 from backproof.backends.numpy.losses import softmax_cross_entropy
-from backproof.dtypes import numpy_dtype
 from backproof.faults.conditions import RECURRENT, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import FaultyBackend, overriding
 from backproof.ops import OPS
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import numpy_dtype
 
 TF32_DIGITS = 11
 CELL_LIMIT = 3

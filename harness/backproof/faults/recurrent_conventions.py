@@ -1,12 +1,12 @@
 """Recurrent layers that take another side of an option: output order, padding, activations."""
 
-from backproof.arrays import Array
 from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.sweep import Sweep
 from backproof.faults.conditions import RECURRENT, Options, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import Mechanism, misreading, overriding
 from backproof.ops import OPS
+from backproof.tensors.arrays import Array
 
 DEFAULT_ACTIVATIONS = {"activation": "tanh", "gate_activation": "sigmoid"}
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, Cell, LSTMCell
 from backproof.backends.numpy.recurrent import GRU, LSTM, Recurrent
@@ -14,6 +13,7 @@ from backproof.faults.fault import Fault
 from backproof.faults.injection import FaultyBackend, overriding
 from backproof.layouts import reorder_gates
 from backproof.model.case import Case
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Reordered(Recurrent):

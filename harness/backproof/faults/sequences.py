@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.backends.numpy.sweep import Sweep
@@ -10,6 +9,7 @@ from backproof.faults.conditions import RECURRENT, both, uses
 from backproof.faults.fault import Fault
 from backproof.faults.fitting import fitted
 from backproof.faults.injection import misreading, overriding
+from backproof.tensors.arrays import Array, Tensors
 
 
 class FirstSample(Sweep):

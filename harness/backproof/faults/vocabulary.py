@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.backends.numpy.sharding import ParallelEmbedding
 from backproof.backends.numpy.vocabulary import Embedding, HSigmoid
 from backproof.faults.conditions import Options, both, uses
 from backproof.faults.fault import SLIP, Fault
 from backproof.faults.injection import misreading, overriding
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 LOGIT_LIMIT = 40
 

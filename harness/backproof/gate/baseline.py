@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
-from backproof.errors import BackproofError, NewerFormat
-from backproof.files import read_bytes
 from backproof.gate.document import Block, comments, masked, split
 from backproof.gate.extents import COMMENT
-from backproof.model.names import CASE_ID
-from backproof.results import Extent
+from backproof.results.case import Extent
 from backproof.store.suite import matches
-from backproof.suggestions import did_you_mean
+from backproof.system.errors import BackproofError, NewerFormat
+from backproof.system.files import read_bytes
+from backproof.system.suggestions import did_you_mean
+from backproof.tensors.names import CASE_ID
 
 FORMAT = 2
 """Format 2 adds `[failures]`. A file that needs nothing new stays at 1."""

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 
-from backproof.results import Extent
+from backproof.results.case import Extent
 
 GROWTH = 4
 """How far an error may pass its recorded size. Rounding differs between machines."""

@@ -9,17 +9,17 @@ from typing import Any, TypeAlias
 
 import tomlkit
 
-from backproof.dtypes import DTYPES
-from backproof.errors import BackproofError
-from backproof.files import locked, write_atomically
 from backproof.gate.baseline import FORMAT, MAX_BYTES, Entry, parse_baseline, read_baseline
 from backproof.gate.document import Block, comments, split_trailer
 from backproof.gate.extents import revised, table_text
 from backproof.gate.globs import compact
 from backproof.gate.verdict import Gate
-from backproof.report import Report
-from backproof.results import Extent, Result
-from backproof.text import visible
+from backproof.results.case import Extent, Result
+from backproof.results.run import Report
+from backproof.system.errors import BackproofError
+from backproof.system.files import locked, write_atomically
+from backproof.system.text import visible
+from backproof.tensors.dtypes import DTYPES
 
 Pair: TypeAlias = tuple[str, str]
 """A case id and a dtype."""

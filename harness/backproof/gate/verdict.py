@@ -9,8 +9,8 @@ from backproof.gate.baseline import Baseline, Entry
 from backproof.gate.document import Block
 from backproof.gate.extents import worsening
 from backproof.gate.globs import IdIndex
-from backproof.report import Report
-from backproof.results import Result
+from backproof.results.case import Result
+from backproof.results.run import Report
 
 
 class Gate:

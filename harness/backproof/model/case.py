@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors, is_integer
-from backproof.dtypes import HALF, numpy_dtype
-from backproof.model.names import role_of, select, weight_of, with_role
 from backproof.model.spec import Spec, StepSpec
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, is_integer
+from backproof.tensors.dtypes import HALF, numpy_dtype
+from backproof.tensors.names import role_of, select, weight_of, with_role
 
 
 class Step(StepSpec, frozen=True, kw_only=True, eq=False):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from backproof.arrays import Tensors
 from backproof.model.case import Case
 from backproof.model.plan import StepPlan, Survey, survey
+from backproof.tensors.arrays import Tensors
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from backproof.arrays import Shape
-from backproof.errors import InvalidCase
 from backproof.model.case import Case
 from backproof.model.spec import Spec
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Shape
 
 MAX_STEPS = 100_000
 MAX_NODES = 1_000

@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from backproof.arrays import Shape, Tensors
-from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
-from backproof.model.names import role_of, with_role
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Shape, Tensors
+from backproof.tensors.names import role_of, with_role
 
 
 def placed(case: Case, step: Step) -> Tensors:

@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from backproof.arrays import Shape, is_integer
-from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
 from backproof.model.limits import check_parts, check_spec, count_elements
-from backproof.model.names import qualify, role_of, select, state_name, with_role
 from backproof.model.placement import check_placements, placement_tensors
 from backproof.model.spec import Node
 from backproof.model.validity import (
@@ -19,6 +16,9 @@ from backproof.model.validity import (
 )
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import Op, Shapes, declared
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Shape, is_integer
+from backproof.tensors.names import qualify, role_of, select, state_name, with_role
 
 
 class Declared(NamedTuple):

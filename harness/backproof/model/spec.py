@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from backproof.errors import Unsupported
+from backproof.system.errors import Unsupported
 
 
 class Plain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

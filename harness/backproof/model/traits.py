@@ -7,9 +7,9 @@ from msgspec import NODEFAULT
 from msgspec.structs import fields
 
 from backproof.model.case import Case
-from backproof.model.names import role_of
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.ops.declaration import Options
+from backproof.tensors.names import role_of
 
 VECTOR = 16
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from backproof.arrays import Array, Shape, is_integer
-from backproof.errors import InvalidCase
 from backproof.model.case import Case, Step
-from backproof.model.names import CASE_ID, WORD, role_of
 from backproof.model.spec import Node
 from backproof.ops import LOSSES, OPS
 from backproof.ops.declaration import Op, Shapes, declared
-from backproof.suggestions import did_you_mean
+from backproof.system.errors import InvalidCase
+from backproof.system.suggestions import did_you_mean
+from backproof.tensors.arrays import Array, Shape, is_integer
+from backproof.tensors.names import CASE_ID, WORD, role_of
 
 
 def check_id(id: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from backproof.errors import Unsupported
+from backproof.system.errors import Unsupported
 
 CURRENT, OLD = DIALECTS = ("65dccdec", "bae6042f")
 

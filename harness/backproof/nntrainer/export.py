@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backproof.errors import BackproofError, Unsupported
-from backproof.files import read_bytes, write_atomically
 from backproof.nntrainer.dialects import CURRENT
 from backproof.nntrainer.info import MAX_FILE, encode_info
 from backproof.nntrainer.writing import format_network, format_test_settings, network_of
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError, Unsupported
+from backproof.system.files import read_bytes, write_atomically
 
 SIGNATURE = "# Written by backproof from {}\n\n"
 

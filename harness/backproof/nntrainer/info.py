@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from backproof.arrays import Array, Shape, Tensors
-from backproof.errors import BackproofError, Unsupported
-from backproof.files import read_bytes
 from backproof.model.case import Case, assemble
 from backproof.model.defaults import with_defaults
 from backproof.model.golden import Golden
 from backproof.model.limits import MAX_PARTS, MAX_STEPS
 from backproof.model.spec import Spec, StepSpec
 from backproof.nntrainer.network import Layout, Network
+from backproof.system.errors import BackproofError, Unsupported
+from backproof.system.files import read_bytes
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 MAX_FILE = 2 << 30
 FLOAT = np.dtype("<f4")

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from backproof.errors import BackproofError
-from backproof.files import read_bytes
-from backproof.suggestions import did_you_mean
+from backproof.system.errors import BackproofError
+from backproof.system.files import read_bytes
+from backproof.system.suggestions import did_you_mean
 
 MAX_FILE = 1 << 20
 MAX_LINE = 4000

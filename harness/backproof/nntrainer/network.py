@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from backproof.arrays import Shape
-from backproof.model.names import qualify, with_role
 from backproof.model.plan import node_shapes
 from backproof.model.spec import Node, Optimizer
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
+from backproof.tensors.arrays import Shape
+from backproof.tensors.names import qualify, with_role
 
 LAYER_TYPES = {"fully_connected": "dense", "rnn": "rnn", "lstm": "lstm", "gru": "gru"}
 ACTIVATIONS = {"tanh": "tanh", "sigmoid": "sigmoid", "relu": "relu", "none": "linear"}

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Shape
-from backproof.errors import BackproofError, InvalidCase
 from backproof.model.limits import MAX_NODES
-from backproof.model.names import WORD
 from backproof.model.spec import Node, Optimizer
 from backproof.nntrainer.ini import COUNT, Section, read_sections
 from backproof.nntrainer.network import (
@@ -23,6 +20,9 @@ from backproof.nntrainer.network import (
 )
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
+from backproof.system.errors import BackproofError, InvalidCase
+from backproof.tensors.arrays import Shape
+from backproof.tensors.names import WORD
 
 _MODEL_IGNORED = (
     *("epochs", "save_path", "save_best_path", "continue_train", "memory_optimization"),

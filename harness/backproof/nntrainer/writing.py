@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from backproof.errors import Unsupported
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
 from backproof.nntrainer.dialects import in_dialect
@@ -21,6 +20,7 @@ from backproof.nntrainer.network import (
 )
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.ops.declaration import declared
+from backproof.system.errors import Unsupported
 
 _TYPES = {ours: theirs for theirs, ours in LAYER_TYPES.items()}
 _ACTIVATIONS = {ours: theirs for theirs, ours in ACTIVATIONS.items()}

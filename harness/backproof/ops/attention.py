@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
-from backproof.arrays import Array, Shape
 from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
+from backproof.tensors.arrays import Array, Shape
 
 
 class Attention(Op, frozen=True, kw_only=True):

@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from backproof.arrays import Shape
 from backproof.ops.activations import Activation
 from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+from backproof.tensors.arrays import Shape
 
 Sizes: TypeAlias = tuple[Annotated[int, Meta(gt=0)], ...]
 Amount: TypeAlias = Annotated[int, Meta(ge=0)]

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
-from backproof.arrays import Array, Shape
-from backproof.errors import InvalidCase
-from backproof.suggestions import did_you_mean
+from backproof.system.errors import InvalidCase
+from backproof.system.suggestions import did_you_mean
+from backproof.tensors.arrays import Array, Shape
 
 
 def doc(text: str, **limits: Any) -> msgspec.Meta:

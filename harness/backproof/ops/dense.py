@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
-from backproof.arrays import Shape
 from backproof.ops.activations import Activation
 from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+from backproof.tensors.arrays import Shape
 
 
 class Dense(Op, frozen=True, kw_only=True):

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
-from backproof.arrays import Array, Shape
 from backproof.ops.activations import Activation
 from backproof.ops.declaration import Axes, Op, Port, Shapes, axes, check_range, doc
+from backproof.tensors.arrays import Array, Shape
 
 STATE = "[layers * directions, batch, units]"
 

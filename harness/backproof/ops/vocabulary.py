@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from backproof.arrays import Array, Shape
 from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
+from backproof.tensors.arrays import Array, Shape
 
 Sparse: TypeAlias = Annotated[
     bool,

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from backproof.arrays import Shape
 from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+from backproof.tensors.arrays import Shape
 
 
 class Dropout(Op, frozen=True, kw_only=True):

@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from backproof.report import Report
 from backproof.reports.wording import explanation, rerun_command
-from backproof.results import FAILING, Result
-from backproof.text import visible
+from backproof.results.case import FAILING, Result
+from backproof.results.run import Report
+from backproof.system.text import visible
 
 Standing = Literal["blocking", "known", "unsupported", "pass"]
 """What a result means for the run, the gravest first."""

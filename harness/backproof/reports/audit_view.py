@@ -6,8 +6,8 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from backproof.audit import FORMAT, Audited
 from backproof.reports.terminal import plain_table
+from backproof.runner.audit import FORMAT, Audited
 
 
 def print_audit(audited: Sequence[Audited], console: Console) -> None:

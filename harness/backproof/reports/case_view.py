@@ -9,14 +9,14 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from backproof.arrays import Array
-from backproof.compare import targets
-from backproof.errors import BackproofError
+from backproof.judge.sharpness import sharpness
+from backproof.judge.targets import targets
 from backproof.model.golden import Golden
 from backproof.reports.terminal import plain_table
-from backproof.sharpness import sharpness
-from backproof.suggestions import did_you_mean
-from backproof.text import visible
+from backproof.system.errors import BackproofError
+from backproof.system.suggestions import did_you_mean
+from backproof.system.text import visible
+from backproof.tensors.arrays import Array
 
 
 def print_case(golden: Golden, dtype: str, console: Console) -> None:

@@ -15,12 +15,12 @@ from typing import get_args
 import jinja2
 import msgspec
 
-from backproof.report import Report, overall
 from backproof.reports.account import Part, Standing, account, outcome, standing
 from backproof.reports.scoreboard import scoreboard
 from backproof.reports.wording import conclusion, explanation, title
-from backproof.results import STATUSES, Divergence, Result
-from backproof.text import plural, visible
+from backproof.results.case import STATUSES, Divergence, Result
+from backproof.results.run import Report, overall
+from backproof.system.text import plural, visible
 
 # A heat map cell is one digit: the first of these bounds that it does not exceed.
 _BOUNDS = (0.1, 1, 10, 100, 1e3, 1e4, 1e5)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from backproof.errors import BackproofError, NewerFormat
-from backproof.files import read_bytes
-from backproof.report import Report, tally
+from backproof.results.run import Report, tally
+from backproof.system.errors import BackproofError, NewerFormat
+from backproof.system.files import read_bytes
 
 FORMAT = 1
 MAX_BYTES = 1 << 30

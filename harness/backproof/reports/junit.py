@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from backproof.report import Report
 from backproof.reports.account import account, outcome, standing
 from backproof.reports.wording import conclusion, labels, title
-from backproof.results import Result
-from backproof.text import visible
+from backproof.results.case import Result
+from backproof.results.run import Report
+from backproof.system.text import visible
 
 _RAISED = ("error", "crash", "timeout")
 

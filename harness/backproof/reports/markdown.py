@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from backproof.report import Report, Verdict
 from backproof.reports.account import Standing, account, outcome, standing
 from backproof.reports.scoreboard import Cell, scoreboard
 from backproof.reports.wording import conclusion, others, title
-from backproof.results import Result
-from backproof.text import shortened, visible
+from backproof.results.case import Result
+from backproof.results.run import Report, Verdict
+from backproof.system.text import shortened, visible
 
 # GitHub drops a summary of over 1 MiB whole, and a step may write other things to it.
 LISTED_BYTES = 400_000

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from backproof.report import Report
 from backproof.reports.account import Standing, standing
 from backproof.reports.wording import labels
-from backproof.results import Result
-from backproof.text import visible
+from backproof.results.case import Result
+from backproof.results.run import Report
+from backproof.system.text import visible
 
 
 @dataclass(frozen=True)

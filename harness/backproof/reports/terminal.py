@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from backproof.report import Report, tally
 from backproof.reports.scoreboard import scoreboard
 from backproof.reports.wording import (
     conclusion,
@@ -17,8 +16,9 @@ from backproof.reports.wording import (
     rerun_command,
     title,
 )
-from backproof.results import FAILING, Result
-from backproof.text import plural, visible
+from backproof.results.case import FAILING, Result
+from backproof.results.run import Report, tally
+from backproof.system.text import plural, visible
 
 OUTPUT_LINES = 12
 REASONS = 8

@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from backproof.report import Report, tally
-from backproof.results import Finding, Result
-from backproof.text import plural
+from backproof.results.case import Finding, Result
+from backproof.results.run import Report, tally
+from backproof.system.text import plural
 
 _SCOPES = {"forward": "the forward pass was", "placement": "placements were"}
 

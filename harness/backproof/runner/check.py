@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from backproof.errors import BackproofError
-from backproof.report import Report
-from backproof.results import Finding, Result
+from backproof.results.case import Finding, Result
+from backproof.results.run import Report
+from backproof.results.tolerance import STANDARD, Tolerance
 from backproof.runner.pipeline import DEPTH, pipelined
 from backproof.runner.pool import share
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
 from backproof.runner.shards import take_shard
 from backproof.store.suite import Suite
-from backproof.tolerance import STANDARD, Tolerance
+from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
-    from backproof.backends.base import Scope
-    from backproof.backends.replay import Replay
     from backproof.diagnosis.evidence import Evidence
+    from backproof.interface.backend import Scope
+    from backproof.interface.replay import Replay
     from backproof.model.golden import Golden
 
 
@@ -77,8 +77,8 @@ class Run:
             ]
             # Imported here, while the workers start.
             import backproof.store.codec  # noqa: F401
-            from backproof.against import common_scope
             from backproof.diagnosis.evidence import Evidence
+            from backproof.judge.against import common_scope
 
             self.scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
             self.version = teams[0][0].version
@@ -126,8 +126,8 @@ class Run:
             yield result
 
     def _judge(self, team: list[Session], golden: Golden, dtype: str, replay: Replay) -> Result:
-        from backproof.against import judge_against
-        from backproof.compare import judge
+        from backproof.judge.against import judge_against
+        from backproof.judge.comparison import judge
 
         if self.settings.against:
             other = (self.settings.against, team[1].replay(golden.case, dtype))

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from backproof.backends.base import Scope
-from backproof.backends.registry import load_backend
-from backproof.backends.replay import Replay, replay
+from backproof.interface.backend import Scope
+from backproof.interface.registry import load_backend
+from backproof.interface.replay import Replay, replay
 from backproof.model.case import Case
 
 

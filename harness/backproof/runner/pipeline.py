@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from backproof.errors import BackproofError
 from backproof.runner.session import Session
+from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
-    from backproof.backends.replay import Replay
+    from backproof.interface.replay import Replay
     from backproof.model.golden import Golden
 
 DEPTH = 16

@@ -14,8 +14,8 @@ from io import BufferedIOBase
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from backproof.processes import ProcessTree
 from backproof.runner import channel
+from backproof.system.processes import ProcessTree
 
 OUTPUT_BYTES = 16384
 _BOOT = (

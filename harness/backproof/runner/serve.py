@@ -6,9 +6,9 @@ import os
 import pkgutil
 from contextlib import suppress
 
-from backproof.errors import BackproofError
-from backproof.processes import native_flush
 from backproof.runner import channel
+from backproof.system.errors import BackproofError
+from backproof.system.processes import native_flush
 
 
 def serve() -> None:

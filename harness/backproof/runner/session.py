@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-from backproof.errors import BackproofError
-from backproof.results import Result
+from backproof.results.case import Result
 from backproof.runner.worker import STARTUP_SECONDS, Lost, Worker
+from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
-    from backproof.backends.base import Scope
-    from backproof.backends.replay import Replay
+    from backproof.interface.backend import Scope
+    from backproof.interface.replay import Replay
     from backproof.model.case import Case
 
 DEFAULT_TIMEOUT = 120.0
@@ -78,7 +78,7 @@ class Session:
         return replace(result, message=f"{result.message}\n{cause}")
 
     def _outcome(self, wait: Callable[..., Replay]) -> Replay:
-        from backproof.backends.replay import Replay
+        from backproof.interface.replay import Replay
 
         first = not (self._warm and self._worker.running)
         try:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from backproof.report import Shard
+from backproof.results.run import Shard
 
 
 def take_shard(

@@ -4,9 +4,9 @@ from collections import deque
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
-from backproof.errors import BackproofError
 from backproof.runner.process import Process
-from backproof.text import describe_exit
+from backproof.system.errors import BackproofError
+from backproof.system.text import describe_exit
 
 STARTUP_SECONDS = 300.0
 

@@ -4,12 +4,12 @@ import os
 from importlib.resources import files
 from pathlib import Path
 
-from backproof.dtypes import DTYPES
-from backproof.errors import BackproofError
 from backproof.gate.update import update_baseline
 from backproof.runner.check import Settings, check
 from backproof.scaffold.workflow import fill_workflow
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+from backproof.tensors.dtypes import DTYPES
 
 BACKEND = "my_backend.py"
 BASELINE = "baseline.toml"

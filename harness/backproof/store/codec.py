@@ -6,9 +6,6 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
-from backproof.arrays import Array, Tensors, is_integer
-from backproof.dtypes import DTYPES
-from backproof.errors import InvalidCase
 from backproof.model.case import assemble, spec_of
 from backproof.model.defaults import with_defaults
 from backproof.model.golden import Golden
@@ -16,6 +13,9 @@ from backproof.model.limits import at_most
 from backproof.model.spec import Plain, Spec
 from backproof.store.hdf5 import Datasets, pack, unpack
 from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Array, Tensors, is_integer
+from backproof.tensors.dtypes import DTYPES
 
 MAX_JSON = 16 << 20
 # Options can describe far more work than a file's arrays do, as a padding of a million would.

@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.store.seal import SIZE, Unreadable
+from backproof.tensors.arrays import Array
 
 _NUMBERS = (
     (h5py.h5t.IEEE_F64LE, np.dtype("<f8")),

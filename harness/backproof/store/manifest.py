@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
-from backproof.errors import BackproofError
-from backproof.files import read_bytes, write_atomically
-from backproof.model.names import CASE_ID
+from backproof.system.errors import BackproofError
+from backproof.system.files import read_bytes, write_atomically
+from backproof.tensors.names import CASE_ID
 
 NAME = "MANIFEST.sha256"
 MAX_BYTES = 256 << 20

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from backproof.errors import BackproofError
-from backproof.files import read_bytes, write_atomically
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+from backproof.system.files import read_bytes, write_atomically
 
 NAME = "QUICK.txt"
 MAX_BYTES = 16 << 20

@@ -7,7 +7,7 @@ and hangs on some, so it only ever sees bytes that have passed this check.
 import hashlib
 import re
 
-from backproof.errors import NewerFormat
+from backproof.system.errors import NewerFormat
 
 FORMAT = 1
 SIZE = 512

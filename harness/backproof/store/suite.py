@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backproof.errors import BackproofError, NewerFormat
-from backproof.files import TEMPORARY, locked, read_bytes, write_atomically
-from backproof.model.names import CASE_ID
 from backproof.store.manifest import NAME, Manifest, read_manifest, write_manifest
 from backproof.store.seal import Unreadable
-from backproof.suggestions import did_you_mean
-from backproof.text import shortened
+from backproof.system.errors import BackproofError, NewerFormat
+from backproof.system.files import TEMPORARY, locked, read_bytes, write_atomically
+from backproof.system.suggestions import did_you_mean
+from backproof.system.text import shortened
+from backproof.tensors.names import CASE_ID
 
 if TYPE_CHECKING:
     from backproof.model.golden import Golden

@@ -10,21 +10,21 @@ from typing import Any
 
 import pytest
 
-from backproof.compare import judge
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
-from backproof.dtypes import DTYPES
-from backproof.errors import BackproofError
 from backproof.gate.baseline import read_baseline
 from backproof.gate.verdict import Gate
-from backproof.report import Report
+from backproof.judge.comparison import judge
 from backproof.reports.wording import explanation, rerun_command
-from backproof.results import Result
+from backproof.results.case import Result
+from backproof.results.run import Report
 from backproof.runner.session import DEFAULT_TIMEOUT, Session
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+from backproof.system.text import visible
+from backproof.tensors.dtypes import DTYPES
 from backproof.testing import plugin
 from backproof.testing.locating import locate, locate_backend
-from backproof.text import visible
 
 DIAGNOSED = 10
 """Failures that are diagnosed, each by itself. `backproof check` weighs them all together."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
-from backproof.arrays import Array, SparseRows, dense
+from backproof.tensors.arrays import Array, SparseRows, dense
 
 Tensor: TypeAlias = Any
 Named: TypeAlias = dict[str, Tensor]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from backproof.arrays import Array
+from backproof.tensors.arrays import Array
 from backproof_gen.keras_backend.engines import Engine, Named, Pass, Tensor
 
 

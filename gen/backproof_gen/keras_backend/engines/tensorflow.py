@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from backproof.arrays import Array, SparseRows
+from backproof.tensors.arrays import Array, SparseRows
 from backproof_gen.keras_backend.engines import Engine, Named, Pass, Tensor
 
 # TensorFlow reads its environment once, on import.

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import torch
 
-from backproof.arrays import Array
+from backproof.tensors.arrays import Array
 from backproof_gen.keras_backend.engines import Engine, Named, Pass, Tensor
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import jax
 
-from backproof.errors import Unsupported
+from backproof.system.errors import Unsupported
 
 Function: TypeAlias = Callable[[Any], Any]
 

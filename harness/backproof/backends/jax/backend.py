@@ -8,8 +8,6 @@ import flax
 import jax
 import optax
 
-from backproof.arrays import Tensors
-from backproof.backends.graph import Loss, OpBackend, Updater, entry
 from backproof.backends.jax import attention, convolution, dense, weightless
 from backproof.backends.jax.compiler import EFFORTS, compiled, limit_mappings
 from backproof.backends.jax.layer import Applied, Apply, JaxLayer
@@ -19,9 +17,11 @@ from backproof.backends.jax.optimizers import RULES
 from backproof.backends.jax.recurrent import Stack
 from backproof.backends.jax.sharded import ShardedRun
 from backproof.backends.jax.updater import OptaxUpdater
-from backproof.errors import BackproofError
+from backproof.interface.op_backend import Loss, OpBackend, Updater, entry
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Tensors
 
 FUNCTIONS: dict[str, Apply] = {
     "dense": dense.dense,

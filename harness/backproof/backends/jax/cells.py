@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from flax import linen as nn
 
-from backproof.arrays import Tensors
+from backproof.tensors.arrays import Tensors
 
 Params: TypeAlias = dict[str, Tensors]
 

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from flax import linen as nn
 
-from backproof.arrays import Shape
 from backproof.backends.jax.activations import activation
 from backproof.ops.convolution import Conv, ConvTranspose, Pads, RowConv, Window
+from backproof.tensors.arrays import Shape
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

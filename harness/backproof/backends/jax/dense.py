@@ -5,9 +5,9 @@ from typing import Any
 from flax import linen as nn
 
 from backproof.backends.jax.activations import activation
-from backproof.errors import Unsupported
 from backproof.ops.dense import Dense
 from backproof.ops.vocabulary import Embedding
+from backproof.system.errors import Unsupported
 
 
 def dense(o: Dense, x: Any, **params: Any) -> Any:

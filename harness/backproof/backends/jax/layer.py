@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from backproof.arrays import Tensors
-from backproof.backends.graph import Layer
 from backproof.backends.jax.passes import Passes
+from backproof.interface.op_backend import Layer
 from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.ops.declaration import Op, declared
+from backproof.tensors.arrays import Tensors
 
 Apply: TypeAlias = Callable[..., Any]
 """Takes the op's options, then its inputs and weights as keywords, and returns `y`."""

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from backproof.arrays import Array, Tensors
-from backproof.errors import Unsupported
 from backproof.model.case import Case
-from backproof.model.names import with_role
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import with_role
 
 DEVICES = 4
 

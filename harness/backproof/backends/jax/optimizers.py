@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import optax
 
-from backproof.errors import Unsupported
 from backproof.ops import optimizers as rules
+from backproof.system.errors import Unsupported
 
 Transformation: TypeAlias = Any
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from backproof.arrays import Tensors
 from backproof.backends.jax.compiler import compiled
+from backproof.tensors.arrays import Tensors
 
 
 class Passes:

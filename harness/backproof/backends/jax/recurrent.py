@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.jax.activations import Function, activation
 from backproof.backends.jax.cells import CELLS
 from backproof.backends.jax.layer import JaxLayer
 from backproof.backends.jax.passes import Passes
-from backproof.errors import Unsupported
 from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.ops.recurrent import sweep_suffixes
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
 
 
 class _Settings(NamedTuple):

@@ -6,17 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from backproof.arrays import Gradient, SparseRows, Tensors
-from backproof.backends.graph import entry
 from backproof.backends.jax.compiler import EFFORTS
 from backproof.backends.jax.layer import JaxLayer
 from backproof.backends.jax.losses import LOSSES
 from backproof.backends.jax.mesh import Devices
 from backproof.backends.jax.updater import OptaxUpdater
+from backproof.interface.op_backend import entry
 from backproof.model.case import Case, Step
-from backproof.model.names import qualify, role_of, select, state_name, with_role
 from backproof.model.placement import placed
 from backproof.ops import OPS
+from backproof.tensors.arrays import Gradient, SparseRows, Tensors
+from backproof.tensors.names import qualify, role_of, select, state_name, with_role
 
 
 class ShardedRun:

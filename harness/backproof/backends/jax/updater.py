@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
-from backproof.backends.graph import Updater
 from backproof.backends.jax.compiler import compiled
 from backproof.backends.jax.optimizers import RULES, Choice, preparation
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Updater
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
 from backproof.ops.optimizers import Rule
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 
 class OptaxUpdater(Updater):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.tensors.arrays import Array
 
 
 class Activation(NamedTuple):

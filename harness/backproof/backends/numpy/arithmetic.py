@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from backproof.arrays import Array
-from backproof.dtypes import HALF, numpy_dtype
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import HALF, numpy_dtype
 
 
 class Arithmetic:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.layer import NumpyLayer
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Attention(NumpyLayer):

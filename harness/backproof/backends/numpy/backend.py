@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Tensors
-from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
 from backproof.backends.numpy import (
     attention,
     convolution,
@@ -24,10 +22,12 @@ from backproof.backends.numpy import (
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.layer import NumpyLayer, Stored
 from backproof.backends.numpy.mesh import Mesh
+from backproof.interface.op_backend import Layer, Loss, OpBackend, Updater, entry
 from backproof.model.case import Case
-from backproof.model.names import with_role
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
+from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import with_role
 
 
 class NumpyBackend(OpBackend):

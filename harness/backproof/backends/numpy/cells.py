@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.activations import activation
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.tensors.arrays import Array, Tensors
 
 State: TypeAlias = tuple[Array, ...]
 Memo: TypeAlias = tuple[Array, ...]

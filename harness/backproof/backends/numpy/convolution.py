@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.arrays import Array, Shape, Tensors
 from backproof.backends.numpy.dense import Affine, rows
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 Index: TypeAlias = tuple[Any, ...]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.activations import activation
 from backproof.backends.numpy.layer import NumpyLayer
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Affine(NumpyLayer):

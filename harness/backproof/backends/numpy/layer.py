@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from backproof.arrays import Gradient, SparseRows, Tensors, is_integer
-from backproof.backends.graph import Layer
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.interface.op_backend import Layer
 from backproof.model.spec import Node
+from backproof.tensors.arrays import Gradient, SparseRows, Tensors, is_integer
 
 
 class NumpyLayer(Layer):

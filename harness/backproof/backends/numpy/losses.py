@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.tensors.arrays import Array
 
 
 def mse(y: Array, label: Array, m: Arithmetic) -> tuple[Array, Array]:

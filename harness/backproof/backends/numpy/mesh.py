@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from backproof.arrays import Array, Shape, Tensors
 from backproof.model.case import Case
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 Rank: TypeAlias = Mapping[str, int]
 """A position on each mesh axis."""

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.updater import NumpyUpdater, norm
+from backproof.tensors.arrays import Array, Tensors
 
 
 def average(slots: Tensors, name: str, decay: float, value: Array, m: Arithmetic) -> Array:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.cells import Cell, GRUCell, LSTMCell, RNNCell
 from backproof.backends.numpy.layer import NumpyLayer
 from backproof.backends.numpy.sweep import Sweep
 from backproof.ops.recurrent import sweep_suffixes
+from backproof.tensors.arrays import Array, Tensors
 
 WEIGHTS = ("kernel", "recurrent_kernel", "bias", "recurrent_bias")
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Gradient, Tensors, dense
-from backproof.backends.graph import Updater
 from backproof.backends.numpy.dense import Dense
 from backproof.backends.numpy.layer import NumpyLayer
 from backproof.backends.numpy.mesh import Mesh, Rank, Splits
 from backproof.backends.numpy.vocabulary import Embedding
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Updater
 from backproof.model.spec import Node, Optimizer
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Gradient, Tensors, dense
 
 
 class Partitioned(NumpyLayer):

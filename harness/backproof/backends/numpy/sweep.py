@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from backproof.arrays import Array
 from backproof.backends.numpy.cells import Cell, Memo, State
+from backproof.tensors.arrays import Array
 
 
 class Sweep:

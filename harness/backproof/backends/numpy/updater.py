@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors, dense
-from backproof.backends.graph import Updater
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.interface.op_backend import Updater
 from backproof.model.spec import Optimizer
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
 
 
 class NumpyUpdater(Updater):

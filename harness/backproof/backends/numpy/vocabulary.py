@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.backends.numpy.layer import NumpyLayer
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 
 class Embedding(NumpyLayer):

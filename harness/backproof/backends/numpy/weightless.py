@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.numpy.layer import NumpyLayer
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Dropout(NumpyLayer):

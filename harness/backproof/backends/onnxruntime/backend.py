@@ -2,8 +2,8 @@
 
 import onnxruntime
 
-from backproof.backends.graph import OpBackend
 from backproof.backends.onnxruntime import attention, convolution, dense, recurrent, weightless
+from backproof.interface.op_backend import OpBackend
 
 
 class OnnxRuntimeBackend(OpBackend):

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from backproof.arrays import Array, Tensors
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Builder:

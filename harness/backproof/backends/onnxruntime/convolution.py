@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Shape, Tensors
 from backproof.backends.onnxruntime.activations import activate
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
 from backproof.ops import convolution
+from backproof.tensors.arrays import Shape, Tensors
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

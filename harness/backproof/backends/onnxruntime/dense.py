@@ -1,9 +1,9 @@
 """Dense layers, as `MatMul`, `Add` and an activation, and the look-up, as `Gather`."""
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.onnxruntime.activations import activate
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Dense(OnnxLayer):

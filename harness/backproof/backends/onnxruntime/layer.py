@@ -2,10 +2,10 @@
 
 import onnxruntime
 
-from backproof.arrays import Tensors
-from backproof.backends.graph import Layer
 from backproof.backends.onnxruntime.builder import Builder
+from backproof.interface.op_backend import Layer
 from backproof.model.spec import Node
+from backproof.tensors.arrays import Tensors
 
 
 class OnnxLayer(Layer):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from backproof.arrays import Array, Tensors
 from backproof.backends.onnxruntime.activations import ACTIVATIONS
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
-from backproof.errors import Unsupported
 from backproof.layouts import SweepWeights, to_sweeps
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
 
 BEFORE_FIRST = np.iinfo(np.int64).min
 

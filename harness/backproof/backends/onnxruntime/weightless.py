@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from backproof.arrays import Tensors
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
+from backproof.tensors.arrays import Tensors
 
 
 class Dropout(OnnxLayer):

@@ -6,9 +6,9 @@ from typing import Any
 import paddle
 from paddle.nn import functional
 
-from backproof.arrays import Shape
 from backproof.backends.paddle.module import Module, Values
 from backproof.model.spec import Node
+from backproof.tensors.arrays import Shape
 
 
 class Attention(Module):

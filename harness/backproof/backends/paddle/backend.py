@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import paddle
 
-from backproof.arrays import Array, Tensors
-from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
 from backproof.backends.paddle import (
     attention,
     convolution,
@@ -21,9 +19,11 @@ from backproof.backends.paddle.dynamic import DynamicLayer, DynamicUpdater
 from backproof.backends.paddle.merged import MergedUpdater
 from backproof.backends.paddle.module import Module
 from backproof.backends.paddle.static import StaticLayer, StaticUpdater
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Layer, Loss, OpBackend, Updater, entry
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
 
 MODULES: Mapping[str, type[Module]] = {
     "rnn": recurrent.RNN,

@@ -7,13 +7,13 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from backproof.arrays import Array, Shape, Tensors
 from backproof.backends.paddle.dense import ACTIVATIONS
 from backproof.backends.paddle.module import Module, Values
-from backproof.errors import Unsupported
 from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 
 def _flat(pairs: Sequence[Sequence[int]]) -> list[int]:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import paddle
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
-from backproof.backends.graph import Layer, Updater
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module
 from backproof.backends.paddle.optimizers import recipe_for
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Layer, Updater
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 
 def _tensor(array: Array) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from backproof.arrays import Array, Shape, Tensors, is_integer
 from backproof.model.spec import Node
+from backproof.tensors.arrays import Array, Shape, Tensors, is_integer
 
 Values: TypeAlias = dict[str, Any]
 """Eager tensors, or the symbolic values of a static program, by name."""

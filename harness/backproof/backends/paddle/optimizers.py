@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import paddle
 
-from backproof.arrays import Array, Tensors
-from backproof.errors import Unsupported
 from backproof.model.spec import Optimizer
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
 
 Options: TypeAlias = Mapping[str, Any]
 

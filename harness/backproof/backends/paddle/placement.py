@@ -11,13 +11,13 @@ import paddle
 from paddle import distributed
 from paddle.distributed.auto_parallel.static.mix_to_dist_pass import apply_mix2dist_pass
 
-from backproof.arrays import Tensors
-from backproof.backends.base import Backend
 from backproof.backends.paddle.modes import mode
-from backproof.errors import Unsupported
+from backproof.interface.backend import Backend
 from backproof.model.case import Case
-from backproof.model.names import role_of, with_role
 from backproof.model.placement import placed
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.names import role_of, with_role
 
 
 class PlacementBackend(Backend):

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import paddle
 
 from backproof import layouts
-from backproof.arrays import Array, Shape, Tensors
 from backproof.backends.paddle.module import Module, Values
-from backproof.errors import Unsupported
 from backproof.model.spec import Node
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 
 class Recurrent(Module):

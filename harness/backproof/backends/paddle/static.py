@@ -11,13 +11,13 @@ from unittest.mock import patch
 import numpy as np
 import paddle
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
-from backproof.backends.graph import Layer, Updater
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module, Values
 from backproof.backends.paddle.optimizers import recipe_for
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Layer, Updater
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 
 class Program:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import paddle
 from paddle.nn import functional
 
-from backproof.arrays import Array, Shape, Tensors
 from backproof.backends.paddle.module import Module, Values
-from backproof.errors import Unsupported
 from backproof.model.spec import Node
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 
 class Embedding(Module):

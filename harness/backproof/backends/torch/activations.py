@@ -2,7 +2,7 @@
 
 import torch
 
-from backproof.errors import Unsupported
+from backproof.system.errors import Unsupported
 
 MODULES = {
     "linear": torch.nn.Identity,

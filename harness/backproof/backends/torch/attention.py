@@ -3,8 +3,8 @@
 import torch
 from torch.nn import functional
 
-from backproof.arrays import Tensors
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
+from backproof.tensors.arrays import Tensors
 
 
 class Attention(TorchLayer):

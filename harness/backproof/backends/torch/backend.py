@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 
-from backproof.arrays import Tensors
-from backproof.backends.graph import Loss, OpBackend, Updater, entry
 from backproof.backends.torch import (
     attention,
     convolution,
@@ -25,9 +23,11 @@ from backproof.backends.torch.ranks import Ranks
 from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.updater import Implementation
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Loss, OpBackend, Updater, entry
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Tensors
 
 
 class TorchBackend(OpBackend):

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from backproof.arrays import Tensors
 from backproof.backends.torch.activations import activation
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
 from backproof.ops import convolution
+from backproof.tensors.arrays import Tensors
 
 
 class Window(TorchLayer):

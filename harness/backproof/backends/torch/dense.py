@@ -3,9 +3,9 @@
 import torch
 from torch.nn.utils.parametrizations import weight_norm
 
-from backproof.arrays import Tensors
 from backproof.backends.torch.activations import activation
 from backproof.backends.torch.layer import Layout, TorchLayer
+from backproof.tensors.arrays import Tensors
 
 
 class Dense(TorchLayer):

@@ -2,7 +2,7 @@
 
 import torch
 
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 
 def find_device(name: str) -> torch.device:

@@ -2,9 +2,9 @@
 
 import torch
 
-from backproof.arrays import Tensors
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
-from backproof.errors import Unsupported
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Tensors
 
 
 class Embedding(TorchLayer):

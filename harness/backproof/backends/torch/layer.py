@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors
-from backproof.backends.graph import Layer
 from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.interface.op_backend import Layer
 from backproof.model.spec import Node
 from backproof.ops import OPS
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 Values: TypeAlias = dict[str, torch.Tensor]
 

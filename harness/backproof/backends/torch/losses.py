@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
-from backproof.arrays import Array
 from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.tensors.arrays import Array
 
 
 class TorchLoss:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard, distribute_tensor
 
-from backproof.arrays import Array, Shape
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.tensors import to_array, to_tensor
 from backproof.model.case import Case
+from backproof.tensors.arrays import Array, Shape
 
 
 class Piece(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from backproof.arrays import Gradient, SparseRows
 from backproof.backends.torch.updater import TorchUpdater
-from backproof.errors import Unsupported
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Gradient, SparseRows
 
 
 def _momentum(options: Mapping[str, Any]) -> Any:

@@ -17,8 +17,8 @@ from torch.distributed.tensor.experimental import local_map
 from backproof.backends.torch.backend import TorchBackend
 from backproof.backends.torch.ranks import SECONDS, Failure
 from backproof.backends.torch.sharding import run_rank
-from backproof.errors import Unsupported
-from backproof.processes import die_with_parent
+from backproof.system.errors import Unsupported
+from backproof.system.processes import die_with_parent
 
 
 def main(parent: int, store: int, *descriptors: int) -> None:

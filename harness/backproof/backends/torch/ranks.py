@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backproof.arrays import Tensors
-from backproof.errors import Unsupported
 from backproof.model.case import Case
-from backproof.model.names import with_role
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.names import with_role
 
 COUNT = 4
 SECONDS = 120.0

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from backproof.arrays import Tensors
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
-from backproof.errors import Unsupported
 from backproof.layouts import SweepWeights, from_sweeps, to_sweeps
 from backproof.ops.recurrent import sweep_suffixes
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Tensors
 
 WEIGHTS = {"kernel": (1, 0), "recurrent_kernel": (1, 0), "bias": (0,), "recurrent_bias": (0,)}
 

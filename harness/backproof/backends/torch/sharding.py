@@ -11,18 +11,18 @@ from msgspec.structs import replace
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor.experimental import implicit_replication
 
-from backproof.arrays import Array, Tensors
-from backproof.backends.graph import Layer, Loss, OpBackend, Updater, entry
 from backproof.backends.torch.backend import TorchBackend
 from backproof.backends.torch.layer import TorchLayer, Values, gradient
 from backproof.backends.torch.mesh import Mesh, Piece
 from backproof.backends.torch.recurrent import Recurrent
 from backproof.backends.torch.tensors import to_array
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Layer, Loss, OpBackend, Updater, entry
 from backproof.model.case import Case
-from backproof.model.names import qualify, role_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import qualify, role_of
 
 
 class RankStep(NamedTuple):

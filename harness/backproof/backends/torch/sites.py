@@ -2,8 +2,8 @@
 
 import torch
 
-from backproof.arrays import Array
 from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.tensors.arrays import Array
 
 
 class Site:

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from backproof.arrays import Array
-from backproof.dtypes import numpy_dtype
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import numpy_dtype
 
 
 def to_tensor(array: Array, device: torch.device) -> torch.Tensor:

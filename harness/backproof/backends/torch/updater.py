@@ -7,14 +7,14 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 
-from backproof.arrays import Gradient, SparseRows, Tensors
-from backproof.backends.graph import Updater
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.tensors import to_tensor
-from backproof.errors import Unsupported
+from backproof.interface.op_backend import Updater
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Gradient, SparseRows, Tensors
 
 Implementation: TypeAlias = Literal["single", "foreach", "fused"]
 

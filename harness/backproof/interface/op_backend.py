@@ -5,13 +5,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from backproof.arrays import Array, Gradient, SparseRows, Tensors, dense
-from backproof.backends.base import Backend
-from backproof.errors import Malformed, Unsupported
+from backproof.interface.backend import Backend
 from backproof.model.case import Case, Step
-from backproof.model.names import qualify, select, state_name, with_role
 from backproof.model.spec import Node, Optimizer
 from backproof.ops import OPS
+from backproof.system.errors import Malformed, Unsupported
+from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
+from backproof.tensors.names import qualify, select, state_name, with_role
 
 T = TypeVar("T")
 Loss: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]

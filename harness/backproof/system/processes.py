@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from backproof.files import scratch_prefix
+from backproof.system.files import scratch_prefix
 
 _PR_SET_PDEATHSIG = 1
 # Waits for the end of its input, which comes when the harness dies, however it does.

@@ -8,8 +8,8 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from backproof.errors import BackproofError
-from backproof.scripts.search_path import search_first
+from backproof.system.errors import BackproofError
+from backproof.system.scripts.search_path import search_first
 
 _PREFIX = f"{__name__}.file_"
 """A file's module is named by this and its path in hex, so it displaces no installed module.

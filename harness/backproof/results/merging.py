@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from backproof.errors import BackproofError
-from backproof.report import Report, Shard
-from backproof.results import Finding
+from backproof.results.case import Finding
+from backproof.results.run import Report, Shard
+from backproof.system.errors import BackproofError
 
 _IDENTITY = ("backend", "version", "options", "against")
 """Reports that differ in one of these are set side by side."""

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
-from backproof.dtypes import DTYPES
 from backproof.model.case import Case
+from backproof.tensors.dtypes import DTYPES
 
 Scope: TypeAlias = Literal["training", "forward", "placement"]
 

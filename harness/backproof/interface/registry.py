@@ -11,13 +11,13 @@ from importlib.metadata import EntryPoint, distributions, entry_points
 from pathlib import Path
 from typing import Any, get_args
 
-from backproof.backends.base import Backend, Scope
-from backproof.dtypes import DTYPES
-from backproof.errors import BackproofError
+from backproof.interface.backend import Backend, Scope
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
-from backproof.scripts import import_file, summarise
-from backproof.scripts.search_path import search_first
-from backproof.suggestions import did_you_mean
+from backproof.system.errors import BackproofError
+from backproof.system.scripts import import_file, summarise
+from backproof.system.scripts.search_path import search_first
+from backproof.system.suggestions import did_you_mean
+from backproof.tensors.dtypes import DTYPES
 
 GROUP = "backproof.backends"
 # Named, not imported: they are only loaded when they are asked for.
@@ -128,7 +128,7 @@ def _construct(name: str, kind: Any, options: dict[str, str], *arguments: str) -
 
 
 def _validate(name: str, backend: Backend) -> None:
-    from backproof.backends.graph import OpBackend
+    from backproof.interface.op_backend import OpBackend
 
     listed: list[tuple[str, Any, Any]] = [
         ("scope", [backend.scope], get_args(Scope)),

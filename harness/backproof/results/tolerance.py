@@ -2,7 +2,7 @@
 
 import msgspec
 
-from backproof.dtypes import EPS, SMALLEST_NORMAL
+from backproof.tensors.dtypes import EPS, SMALLEST_NORMAL
 
 K = {"float32": 32.0, "float64": 32.0, "float16": 4.0, "bfloat16": 4.0}
 

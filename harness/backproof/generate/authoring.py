@@ -8,15 +8,15 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Shape
-from backproof.errors import InvalidCase
+from backproof.generate.filling import Data, Source, draw_gradients, draw_graph_step, draw_initial
 from backproof.model.case import Case, assemble
 from backproof.model.defaults import with_defaults
-from backproof.model.names import with_role
 from backproof.model.plan import plan
 from backproof.model.spec import Node, Optimizer, Spec, StepSpec
 from backproof.ops import OPS
-from backproof_gen.filling import Data, Source, draw_gradients, draw_graph_step, draw_initial
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Shape
+from backproof.tensors.names import with_role
 
 
 @dataclass(frozen=True)

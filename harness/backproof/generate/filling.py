@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.arrays import Array, Shape, Tensors, is_integer
-from backproof.errors import InvalidCase
-from backproof.model.names import qualify, role_of, weight_of, with_role
+from backproof.generate.drawing import Draw, draw, seed_of
 from backproof.model.plan import node_shapes
 from backproof.model.spec import Spec
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
-from backproof_gen.drawing import Draw, draw, seed_of
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Array, Shape, Tensors, is_integer
+from backproof.tensors.names import qualify, role_of, weight_of, with_role
 
 Data: TypeAlias = Draw | Shape | Array | list[Any]
 """A `Draw`; a tuple, which is short for `Draw(shape)`; or the values, as an array or a list."""

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from backproof.arrays import Tensors
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import Replay, replay
-from backproof.compare import targets
-from backproof.dtypes import EPS, HALF
-from backproof.errors import BackproofError
+from backproof.generate.noise import noisy_replay
+from backproof.interface.replay import Replay, replay
+from backproof.judge.sharpness import role_sharpness
+from backproof.judge.targets import targets
 from backproof.model.case import Case
 from backproof.model.golden import Golden
-from backproof.model.names import unmastered
-from backproof.sharpness import role_sharpness
-from backproof_gen.noise import noisy_replay
+from backproof.system.errors import BackproofError
+from backproof.tensors.arrays import Tensors
+from backproof.tensors.dtypes import EPS, HALF
+from backproof.tensors.names import unmastered
 
 NOISY_RUNS = 16
 STABILITY_RUNS = 8

@@ -8,20 +8,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from backproof.backends.numpy import NumpyBackend
-from backproof.backends.replay import replay
-from backproof.compare import judge
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.diagnosis.matching import predict
-from backproof.dtypes import HALF
-from backproof.errors import BackproofError
 from backproof.faults import FAULTS
 from backproof.faults.fault import Fault
+from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.model.golden import Golden
-from backproof.results import Result
+from backproof.results.case import Result
 from backproof.runner.pool import spread
 from backproof.runner.worker import Lost, Worker
 from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+from backproof.tensors.dtypes import HALF
 
 FORMAT = 1
 

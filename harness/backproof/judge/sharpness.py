@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from backproof.compare import Target, targets
+from backproof.judge.targets import Target, targets
 from backproof.model.golden import Golden
-from backproof.model.names import role_of
+from backproof.tensors.names import role_of
 
 
 def sharpness(golden: Golden, target: Target) -> float:

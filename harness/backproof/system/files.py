@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from backproof.errors import BackproofError
+from backproof.system.errors import BackproofError
 
 TEMPORARY = f".{'[0-9a-f]' * 16}.tmp"
 """Matches the files that a killed `write_atomically` leaves behind."""

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from backproof.arrays import Array, is_integer
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
-from backproof.backends.replay import Replay, replay
-from backproof.dtypes import EPS, HALF
+from backproof.generate.drawing import seed_of
+from backproof.interface.replay import Replay, replay
 from backproof.model.case import Case, map_arrays
-from backproof.model.names import role_of, with_role
 from backproof.ops import OPS
-from backproof_gen.drawing import seed_of
+from backproof.tensors.arrays import Array, is_integer
+from backproof.tensors.dtypes import EPS, HALF
+from backproof.tensors.names import role_of, with_role
 
 
 class NoisyArithmetic(Arithmetic):

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from backproof.arrays import Array, Shape
-from backproof.errors import InvalidCase
+from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Array, Shape
 
 Kind: TypeAlias = Literal["signed", "positive", "integer", "mask", "one_hot"]
 

@@ -9,12 +9,12 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Tensors
-from backproof.backends.base import Backend, Scope
-from backproof.errors import Crashed, Malformed, Unsupported
+from backproof.interface.backend import Backend, Scope
 from backproof.model.case import Case, prepare
-from backproof.results import Status
-from backproof.text import shortened
+from backproof.results.case import Status
+from backproof.system.errors import Crashed, Malformed, Unsupported
+from backproof.system.text import shortened
+from backproof.tensors.arrays import Array, Tensors
 
 TRACEBACK_CHARACTERS = 16384
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backproof.results import STATUSES, Finding, Result
-from backproof.tolerance import STANDARD, Tolerance
+from backproof.results.case import STATUSES, Finding, Result
+from backproof.results.tolerance import STANDARD, Tolerance
 
 Verdict = Literal["conforms", "fails", "none"]
 EXIT_CODES: dict[Verdict, int] = {"conforms": 0, "fails": 1, "none": 2}

@@ -5,13 +5,14 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from backproof.backends.base import Scope
-from backproof.backends.replay import Replay
-from backproof.compare import Target, judge_targets, targets
-from backproof.errors import BackproofError
+from backproof.interface.backend import Scope
+from backproof.interface.replay import Replay
+from backproof.judge.comparison import judge_targets
+from backproof.judge.targets import Target, targets
 from backproof.model.golden import Golden
-from backproof.results import Result
-from backproof.tolerance import Tolerance
+from backproof.results.case import Result
+from backproof.results.tolerance import Tolerance
+from backproof.system.errors import BackproofError
 
 
 def common_scope(one: Scope, other: Scope) -> Scope:

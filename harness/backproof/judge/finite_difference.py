@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.arrays import Array, Tensors
 from backproof.model.case import Case, Step
-from backproof.model.names import role_of, with_role
 from backproof.ops import OPS
 from backproof.ops.declaration import declared
+from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import role_of, with_role
 
 
 class Sum(NamedTuple):

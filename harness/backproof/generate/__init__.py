@@ -1,0 +1,1 @@
+"""Build a case, draw its data and measure its scales. Needs no framework."""

@@ -1,0 +1,1 @@
+"""Compare what a backend gave with a golden."""

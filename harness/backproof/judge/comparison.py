@@ -1,0 +1,124 @@
+"""Judge what a backend gave against a golden."""
+
+import math
+from typing import Literal
+
+from msgspec.structs import replace
+
+from backproof.interface.backend import Scope
+from backproof.interface.replay import Replay, judged_steps
+from backproof.judge.divergence import describe, finite, locate
+from backproof.judge.targets import Target, targets
+from backproof.model.golden import Golden
+from backproof.results.case import Extent, Result
+from backproof.results.tolerance import STANDARD, Tolerance
+from backproof.system.suggestions import did_you_mean
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import EPS
+from backproof.tensors.names import role_of
+
+NEAR = 0.5  # A tensor past this share of its tolerance may fail on another machine.
+
+
+def judge(
+    golden: Golden,
+    replay: Replay,
+    dtype: str,
+    scope: Scope = "training",
+    tolerance: Tolerance = STANDARD,
+) -> Result:
+    return judge_targets(
+        golden, list(targets(golden, dtype, scope, tolerance)), replay, dtype, scope
+    )
+
+
+def judge_targets(
+    golden: Golden, wanted: list[Target], replay: Replay, dtype: str, scope: Scope
+) -> Result:
+    """A wrong step fails the case, even if the backend declares a later one unsupported."""
+    case = golden.case.id
+    if replay.status not in (None, "unsupported"):
+        return Result(case, dtype, replay.status, message=replay.message, output=replay.output)
+    if undeclared := _undeclared(golden, replay):
+        return Result(case, dtype, "error", message=undeclared, output=replay.output)
+
+    growth: dict[int, float] = {}
+    errors: list[tuple[Target, float]] = []
+    problem: Target | str | None = None
+    for target in (target for target in wanted if target.step in replay.steps):
+        actual = replay.steps[target.step].get(target.name)
+        if actual is not None and actual.shape == target.expected.shape:
+            ratio = target.worst(actual)
+            growth[target.step] = max(ratio, growth.get(target.step, 0.0))
+            problem = problem or (target if ratio > 1 else None)
+            if ratio > NEAR:
+                exact = not (target.absolute or target.relative)
+                errors.append((target, _size(target, actual, dtype) if exact else ratio))
+        elif actual is not None or target.required:
+            problem = problem or _malformed(target, actual)
+            errors.append((target, math.inf))
+
+    steps = judged_steps(golden.case, scope)
+    if problem is None and replay.status is None:
+        problem = _miscounted(replay.count, steps)
+    if not problem and (replay.status or not growth):
+        reason = replay.message or f"no checked step has a tensor in the scope {scope}"
+        return Result(case, dtype, "unsupported", message=reason, output=replay.output)
+
+    worst = finite(max(growth.values(), default=math.inf))
+    gradients = _gradients(golden, wanted)
+    result = Result(case, dtype, "pass", worst, output=replay.output, gradients=gradients)
+    if not problem:
+        return result
+    failed = replace(result, status="fail", extent=_extent(errors, abs(replay.count - steps)))
+    if isinstance(problem, str):
+        return replace(failed, worst=None, message=problem)
+    found = locate(problem, replay.steps[problem.step][problem.name], growth)
+    message = describe(found, float(replay.steps[found.step][found.tensor][found.index]))
+    return replace(failed, message=message, divergence=found)
+
+
+def _malformed(target: Target, actual: Array | None) -> str:
+    where = f"step {target.step}: {target.name}"
+    if actual is None:
+        return f"{where} is missing"
+    return f"{where} has shape {list(actual.shape)}, expected {list(target.expected.shape)}"
+
+
+def _size(target: Target, actual: Array, dtype: str) -> float:
+    """Any error is infinite beside a tolerance of zero, so measure it in roundings of the dtype."""
+    unit = EPS[dtype] * (float(abs(target.expected).max()) or 1.0)
+    return 1 + Target(target.step, target.name, target.expected, True, unit).worst(actual)
+
+
+def _extent(errors: list[tuple[Target, float]], steps_off: int) -> Extent:
+    sizes: dict[str, float] = {}
+    for target, size in errors:
+        sizes[target.name] = max(size, sizes.get(target.name, 0.0))
+    step = errors[0][0].step if errors else 0
+    return Extent(step, {name: finite(size) for name, size in sizes.items()}, steps_off)
+
+
+def _gradients(
+    golden: Golden, wanted: list[Target]
+) -> Literal["compared", "inference", "absent"] | None:
+    if not golden.case.nodes:
+        return None
+    if any(step.differentiates for step in golden.case.steps):
+        compared = any(role_of(target.name) in ("dx", "grad", "weight") for target in wanted)
+        return "compared" if compared else "absent"
+    return "absent" if any(step.mode == "train" for step in golden.case.steps) else "inference"
+
+
+def _undeclared(golden: Golden, replay: Replay) -> str:
+    for step, tensors in replay.steps.items():
+        for name in tensors:
+            if name not in (declared := golden.plans[step]):
+                return f"step {step} declares no tensor {name!r}.{did_you_mean(name, declared)}"
+    return ""
+
+
+def _miscounted(count: int, steps: int) -> str | None:
+    if count > steps:
+        return f"the backend yielded more than the case's {steps} steps"
+    return f"the backend yielded {count} of {steps} steps" if count < steps else None

@@ -1,0 +1,1 @@
+"""Errors, files, processes and text: what has nothing to do with training."""

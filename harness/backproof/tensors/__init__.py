@@ -1,0 +1,1 @@
+"""Arrays, dtypes, and the names and roles of a case's tensors."""
