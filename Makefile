@@ -32,6 +32,7 @@ bench: .venv/dev.installed
 docs: .venv/base.installed
 	$(BIN)/python -m backproof_gen.reference > docs/reference.md
 	$(BIN)/python -m backproof.exchange.messages > docs/exchange.schema.json
+	$(BIN)/python tests/compatibility/promises.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

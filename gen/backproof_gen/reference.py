@@ -11,17 +11,8 @@ from msgspec import NODEFAULT
 
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
 from backproof.ops.activations import EQUATIONS
-from backproof.ops.convolution import Window
 from backproof.ops.declaration import Op, Options
-from backproof.ops.optimizers import Rule
-from backproof.ops.recurrent import Recurrent
 
-# What several ops share is described once, under these headings.
-FAMILIES: dict[type[Options], str] = {
-    Recurrent: "Recurrent layers",
-    Window: "Convolutions",
-    Rule: "Every optimizer",
-}
 INTRODUCTION = """\
 # Reference
 
@@ -56,7 +47,10 @@ def page() -> str:
     parts = [INTRODUCTION, "## Ops\n", *_sections(OPS)]
     parts += ["## Activations\n", _table(("Name", "Value"), _coded(EQUATIONS))]
     parts += ["## Losses\n\nA loss takes the last node's `y` and a label of the same shape.\n"]
-    parts += [_table(("Name", "Value"), _coded(LOSSES)), "## Optimizers\n"]
+    parts += [
+        _table(("Name", "Value"), _coded({k: v.equation for k, v in LOSSES.items()})),
+        "## Optimizers\n",
+    ]
     parts += ["A slot has the name that it has in the equations.\n", *_sections(OPTIMIZERS)]
     return "\n".join([*parts, SHARDING])
 
@@ -64,10 +58,10 @@ def page() -> str:
 def _sections(table: Mapping[str, type[Options]]) -> Iterator[str]:
     described = set()
     for name, kind in table.items():
-        family = next((base for base in FAMILIES if issubclass(kind, base)), None)
+        family = next((base for base in kind.__mro__ if vars(base).get("family")), None)
         if family and family not in described:
             described.add(family)
-            yield from _section(FAMILIES[family], family, None)
+            yield from _section(kind.family, family, None)
         yield from _section(f"`{name}`", kind, family)
 
 
@@ -75,11 +69,11 @@ def _section(heading: str, kind: type[Options], family: type[Options] | None) ->
     yield f"### {heading}\n"
     yield f"{_prose(kind)}\n"
     if family:
-        anchor = FAMILIES[family].lower().replace(" ", "-")
-        yield f"All of [{FAMILIES[family]}](#{anchor}) applies too.\n"
+        anchor = family.family.lower().replace(" ", "-")
+        yield f"All of [{family.family}](#{anchor}) applies too.\n"
     for header, rows_of in (
         (("Option", "Values", "Default", "Meaning"), _options),
-        (("Tensor", "Is", "Layout"), _tensors),
+        (("Tensor", "Is", "Axes"), _tensors),
     ):
         shared = list(rows_of(family)) if family else []
         if rows := [row for row in rows_of(kind) if row not in shared]:
@@ -124,11 +118,11 @@ def _values(kind: Any) -> str:
 
 def _tensors(kind: type[Options]) -> Iterator[Sequence[str]]:
     if issubclass(kind, Op):
-        for name, port in kind.inputs.items():
-            words = ["optional"] * port.optional + [port.kind] * (port.kind != "real") + ["input"]
-            yield f"`{name}`", " ".join(words), port.layout
-        yield from ((name, "weight", layout) for name, layout in _coded(kind.weights))
-        yield from ((name, "output", layout) for name, layout in _coded(kind.outputs))
+        for role in ("input", "weight", "output"):
+            for name, tensor in getattr(kind, f"{role}s").items():
+                words = ["optional"] * tensor.optional + [tensor.kind] * (tensor.kind != "real")
+                layout = ", ".join(filter(None, [f"[{', '.join(tensor.axes)}]", tensor.note]))
+                yield f"`{name}`", " ".join([*words, role]), layout
 
 
 def _coded(table: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -9,9 +9,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from backproof.interface.autograd import AutogradBackend
     from backproof.interface.backend import Backend
-    from backproof.interface.op_backend import Layer, OpBackend, Updater
+    from backproof.interface.op_backend import Layer, OpBackend
     from backproof.interface.registry import load_backend
+    from backproof.interface.updater import Updater
     from backproof.model.case import Case, Step
     from backproof.model.spec import Node, Optimizer
     from backproof.system.errors import BackproofError, Unsupported
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutogradBackend",
     "Backend",
     "BackproofError",
     "Case",
@@ -36,6 +39,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AutogradBackend": "interface.autograd",
     "Backend": "interface.backend",
     "BackproofError": "system.errors",
     "Case": "model.case",
@@ -46,7 +50,7 @@ _HOMES = {
     "SparseRows": "tensors.arrays",
     "Step": "model.case",
     "Unsupported": "system.errors",
-    "Updater": "interface.op_backend",
+    "Updater": "interface.updater",
     "conformance_tests": "testing.conformance",
     "layouts": "layouts",
     "load_backend": "interface.registry",

@@ -8,7 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from backproof.gate.baseline import read_baseline
-from backproof.model.traits import option_traits
+from backproof.ops import OPS, OPTIMIZERS
+from backproof.ops.declaration import declared
 from backproof.store.suite import Suite
 
 BASELINES = Path(__file__).parents[1] / "baselines"
@@ -19,9 +20,11 @@ def option_values(case):
         return set()  # ignoring a dropout mask confirms nothing about it
     used = [(node.op, node.options) for node in case.nodes]
     used += [(case.optimizer.kind, case.optimizer.options)] if case.optimizer else []
-    return {(kind, t.phrase) for kind, options in used for t in option_traits(kind, options)} | {
-        (kind, "") for kind, _ in used
-    }
+    return {
+        (kind, t.phrase)
+        for kind, options in used
+        for t in declared(OPS | OPTIMIZERS, kind, options).traits()
+    } | {(kind, "") for kind, _ in used}
 
 
 def table():

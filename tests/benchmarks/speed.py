@@ -110,6 +110,7 @@ def per_case(folder):
     import h5py
 
     from backproof.runner.check import Run, Settings
+    from backproof.store.selection import select_cases
 
     suite = Suite()
 
@@ -124,7 +125,7 @@ def per_case(folder):
     def harness():
         times = []
         settings = Settings(backend=f"{__file__}:Idle")
-        report = Run(suite, suite.ids, settings).execute(
+        report = Run(suite, select_cases(suite, ()), settings).execute(
             lambda _: times.append(time.perf_counter())
         )
         assert report.verdict == "conforms"

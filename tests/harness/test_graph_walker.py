@@ -7,7 +7,7 @@ from backproof import Case, Layer, Node, OpBackend, Step, Updater
 from backproof.backends.numpy import NumpyBackend
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
-from backproof.model.defaults import with_defaults
+from backproof.model.options import with_defaults
 from backproof.model.plan import plan
 
 

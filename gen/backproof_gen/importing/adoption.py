@@ -10,8 +10,8 @@ from backproof.generate.calibration import Refused, measure_scales, strain
 from backproof.interface.replay import Replay, replay
 from backproof.judge.comparison import judge
 from backproof.model.case import Case, spec_of
-from backproof.model.defaults import without_defaults
 from backproof.model.golden import Golden
+from backproof.model.options import without_defaults
 from backproof.model.plan import plan
 from backproof.store.codec import encode
 from backproof.store.suite import Suite

@@ -23,6 +23,8 @@ class KerasBackend(Backend):
     is given its dtype, so `floatx` and the global policy stay as they are.
     """
 
+    supported_features = ("*",)
+
     def __init__(self, backend: str | None = None) -> None:
         variable = os.environ.get(VARIABLE)
         name = (variable or "tensorflow") if backend is None else backend

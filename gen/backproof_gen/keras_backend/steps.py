@@ -6,13 +6,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.interface.op_backend import entry
+from backproof.interface.tables import entry
 from backproof.model.case import Case, Step
+from backproof.model.options import op_of
 from backproof.ops import OPS
-from backproof.ops.declaration import Op, declared
+from backproof.ops.declaration import Op
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Gradient, Shape, SparseRows, Tensors
-from backproof.tensors.names import qualify, role_of, select, with_role
+from backproof.tensors.names import parse, qualify, role_of, select, with_role
 from backproof_gen.keras_backend import (
     attention,
     convolution,
@@ -74,7 +75,7 @@ def _is_lazy(case: Case) -> bool:
     if not (case.optimizer and case.optimizer.options.get("lazy")):
         return False
     given = any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
-    return given or any(node.options.get("sparse") for node in case.nodes)
+    return given or any(op_of(node).has_sparse_gradient() for node in case.nodes)
 
 
 class _Replay:
@@ -87,7 +88,7 @@ class _Replay:
         self.layers = {
             node.name: _built(
                 entry(LAYERS, node.op, "op"),
-                declared(OPS, node.op, node.options),
+                op_of(node),
                 tuple(select(shapes, node.name, "weight").items()),
                 dtype,
             )
@@ -117,9 +118,10 @@ class _Replay:
         tensors, gradients = engine.differentiate(partial(self._forward, step, given))
         # TensorFlow gives rows for every look-up, but a lazy optimizer must see them only
         # where the node asks for them.
-        sparse = tuple(f"{n.name}/grad/" for n in self.case.nodes if n.options.get("sparse"))
+        sparse = {node.name for node in self.case.nodes if op_of(node).has_sparse_gradient()}
         for name, gradient in gradients.items():
-            tensors[name] = gradient if name.startswith(sparse) else engine.dense(gradient)
+            rows = parse(name).node in sparse and role_of(name) == "grad"
+            tensors[name] = gradient if rows else engine.dense(gradient)
         return tensors
 
     def _forward(self, step: Step, given: Named, watch: Watch) -> tuple[list[Tensor], Named]:
@@ -131,7 +133,7 @@ class _Replay:
             # A copy for each reader, so that its dx leaves out the paths through others.
             inputs |= {port: engine.copy(tensors[name]) for port, name in node.sources.items()}
             for port in inputs:
-                if op.inputs[port].kind == "real":
+                if op.inputs[port].differentiable:
                     inputs[port] = watch(f"{node.name}/dx/{port}", inputs[port])
             if step.carry:
                 for port, output in op.carries.items():

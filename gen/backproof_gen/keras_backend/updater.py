@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from backproof.interface.op_backend import entry
+from backproof.interface.tables import entry
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared

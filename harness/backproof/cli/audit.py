@@ -35,7 +35,8 @@ def audit(
     from backproof.reports.progress import progress
     from backproof.reports.terminal import open_console
     from backproof.runner import audit as auditing
-    from backproof.store.quick import read_quick, write_quick
+    from backproof.store.quick import write_quick
+    from backproof.store.selection import select_cases
     from backproof.store.suite import Suite
     from backproof.system.files import clear, write_atomically
 
@@ -44,7 +45,7 @@ def audit(
     if json_file:
         clear(json_file)
     suite = Suite(goldens)
-    ids = read_quick(suite, suite.select(globs)) if quick else suite.select(globs)
+    ids = select_cases(suite, globs, quick=quick).ids
     with progress("auditing", len(FAULTS)) as advance:
         audited = auditing.audit(suite, ids, dtypes, jobs, advance)
     if json_file:

@@ -88,6 +88,8 @@ def check(
 
     from backproof.results.tolerance import Tolerance
     from backproof.runner.check import Run, Settings
+    from backproof.runner.edition import offered_edition
+    from backproof.store.selection import select_cases
     from backproof.store.suite import Suite
 
     if _is_glob(backend):
@@ -113,12 +115,7 @@ def check(
     )
     # A backend in this process may change the working directory.
     suite = Suite(goldens.absolute() if goldens and in_process else goldens)
-    ids = suite.select(globs)
-    if quick:
-        from backproof.store.quick import read_quick
-
-        ids = read_quick(suite, ids)
-    gate = None
+    gate, edition = None, offered_edition(suite, [backend, against])
     if baseline and (baseline.exists() or not update_baseline):
         from backproof.gate.baseline import read_baseline
         from backproof.gate.verdict import Gate
@@ -126,6 +123,9 @@ def check(
         # Before the run, so that a mistake in the file costs no time.
         gate = Gate(read_baseline(baseline), suite.ids)
         settings = dataclasses.replace(settings, blocks=gate.blocks)
+        raises = update_baseline and not (globs or quick or shard)
+        edition = max(gate.baseline.edition or suite.editions.latest, edition if raises else 1)
+    selection = select_cases(suite, globs, quick=quick, edition=edition)
 
     def show(report: Report) -> Report:
         report = replace(report, goldens=goldens and str(goldens))
@@ -133,13 +133,15 @@ def check(
         publish([report], files, verbose=verbose)
         return report
 
-    run = Run(suite, ids, settings)
+    run = Run(suite, selection, settings)
     try:
         report = _execute(run)
         if baseline and update_baseline:
             from backproof.gate import update
 
-            gate = update.update_baseline(baseline, report, run.ids, dtypes, suite.ids)
+            gate = update.update_baseline(
+                baseline, report, run.ids, dtypes, suite.ids, suite.editions.of
+            )
             click.echo(f"updated {baseline}")
     except BaseException as error:
         if run.results:

@@ -20,6 +20,7 @@ def export() -> None:
 @options.goldens
 @options.quick
 @click.option("--with-expected", is_flag=True, help="Add expected values and tolerances.")
+@click.option("--features", default="", metavar="NAME,...", help="Those that the runner handles.")
 def safetensors(
     globs: tuple[str, ...],
     out: Path,
@@ -27,19 +28,25 @@ def safetensors(
     goldens: Path | None,
     quick: bool,
     with_expected: bool,
+    features: str,
 ) -> None:
     """Write one request for each case and dtype.
 
     `backproof check results:DIR` judges the responses.
     """
     from backproof.exchange.export import export_requests
-    from backproof.store.quick import read_quick
+    from backproof.exchange.label import split_features
+    from backproof.store.selection import select_cases
     from backproof.store.suite import Suite
 
     suite = Suite(goldens)
-    ids = read_quick(suite, suite.select(globs)) if quick else suite.select(globs)
-    count, earlier = export_requests(suite, ids, dtypes, out, with_expected=with_expected)
+    ids, named = select_cases(suite, globs, quick=quick).ids, split_features(features)
+    count, earlier, left_out = export_requests(
+        suite, ids, dtypes, out, with_expected=with_expected, features=named
+    )
     click.echo(f"wrote {count} requests to {out}")
+    if left_out:
+        click.echo(f"left out {left_out} cases that need more than --features names")
     if earlier.count:
         click.echo(f"moved {earlier.count} responses from before this export to {earlier.folder}")
 

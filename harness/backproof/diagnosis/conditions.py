@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.model.golden import Golden
-from backproof.model.traits import Trait, subjects
+from backproof.model.traits import subjects
+from backproof.ops.traits import Trait
 from backproof.results.case import Result
 from backproof.tensors.dtypes import HALF
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from backproof.diagnosis.mishaps import mishap
 from backproof.interface.backend import Scope
@@ -15,17 +15,10 @@ from backproof.results.case import Result
 from backproof.store.suite import Suite
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import HALF
-from backproof.tensors.names import role_of
+from backproof.tensors.names import parse, role
+from backproof.tensors.roles import Phase
 
 T = TypeVar("T")
-Phase = Literal["placement", "forward", "backward", "update"]
-PHASES: dict[str, Phase] = {
-    "placement": "placement",
-    "output": "forward",
-    "loss": "forward",
-    "dx": "backward",
-    "grad": "backward",
-}
 KEPT_BYTES = 256 << 20
 
 
@@ -62,11 +55,11 @@ class Failure:
 
     @property
     def phase(self) -> Phase:
-        return PHASES.get(role_of(self.tensor), "update")
+        return role(self.tensor).phase or "update"
 
     @property
     def node(self) -> Node | None:
-        name = self.tensor.partition("/")[0]
+        name = parse(self.tensor).node
         return next((node for node in self.golden.case.nodes if node.name == name), None)
 
     @cached_property

@@ -19,7 +19,6 @@ from backproof.faults import FAULTS
 from backproof.interface.replay import Replay
 from backproof.model.case import Case
 from backproof.ops import OPS
-from backproof.ops.recurrent import Recurrent
 from backproof.results.case import Finding, Result
 from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import role_of
@@ -146,7 +145,7 @@ def _without_numbers(text: str) -> str:
 
 
 def _group(failures: Sequence[Failure], conditions: Conditions) -> Iterator[list[Failure]]:
-    """By pass and op. Ops stay together if they share a relation or a trait, or are recurrent
+    """By pass and op. Ops stay together if they share a relation or a trait, or are of one family
     and go wrong alike."""
     phases: dict[str, dict[str, list[Failure]]] = defaultdict(lambda: defaultdict(list))
     for failure in failures:
@@ -157,7 +156,7 @@ def _group(failures: Sequence[Failure], conditions: Conditions) -> Iterator[list
         condition = conditions.of(everything) if len(by_subject) > 1 else None
         shared = condition and condition.traits and not condition.passed
         for subject, group in by_subject.items():
-            kind = "recurrent" if issubclass(OPS.get(subject, object), Recurrent) else subject
+            kind = (OPS[subject].family if subject in OPS else "") or subject
             related = _without_numbers(attempt(relation, group[0]))
             likeness = role_of(group[0].tensor), related or kind
             merged[None if shared else likeness] += group

@@ -1,16 +1,15 @@
 """Where an error sits: in which pass, and in which part of a tensor."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 
 import numpy as np
 
-from backproof.diagnosis.evidence import PHASES, Failure
+from backproof.diagnosis.evidence import Failure
+from backproof.model.options import op_of
 from backproof.model.traits import VECTOR
-from backproof.ops import OPS
-from backproof.ops.declaration import Axes, declared
 from backproof.tensors.arrays import Array
-from backproof.tensors.names import role_of
+from backproof.tensors.names import parse, role, role_of
 
 PASSES = {
     "placement": "the placement",
@@ -31,8 +30,8 @@ def where(failure: Failure) -> str:
         )
     # dx mixes all gates, so a pattern may show only in a later tensor of the same pass.
     for target, actual in islice(failure.wrong(), TENSORS_TRIED):
-        same_pass = PHASES.get(role_of(target.name), "update") == failure.phase
-        same_node = target.name.split("/")[0] == first.name.split("/")[0]
+        same_pass = role(target.name).phase == failure.phase
+        same_node = parse(target.name).node == parse(first.name).node
         if (
             same_pass
             and same_node
@@ -42,18 +41,19 @@ def where(failure: Failure) -> str:
             wrong = target.ratios(actual) > 1
             # Where the right value is zero, many wrong kernels are right by accident.
             telling = wrong | (abs(target.expected) > target.absolute)
-            if patterns := list(_patterns(wrong, telling, _axes(failure, target.name))):
+            if patterns := list(_patterns(wrong, telling, *_axes(failure, target.name))):
                 subject = "" if target is first else f"{target.name} is wrong "
                 notes.append(subject + " and ".join(patterns))
                 break
     return "; ".join(notes)
 
 
-def _axes(failure: Failure, tensor: str) -> Axes:
-    """A placement is named after a tensor, but has none of its axes."""
-    if (node := failure.node) is None or role_of(tensor) in ("loss", "placement"):
-        return Axes()
-    return declared(OPS, node.op, node.options).axes(tensor.split("/")[2].partition(".")[0])
+def _axes(failure: Failure, tensor: str) -> tuple[Sequence[str], str]:
+    """A tensor's axes and gates. A placement is named after a tensor, but has none of its axes."""
+    if failure.node is None or role_of(tensor) in ("loss", "placement"):
+        return (), ""
+    op, name = op_of(failure.node), parse(tensor).tensor
+    return list(takewhile(lambda axis: axis != "...", op.axes(name))), op.blocks(name)
 
 
 def _along(mask: Array, axis: int, blocks: int = 0) -> Array:
@@ -61,25 +61,25 @@ def _along(mask: Array, axis: int, blocks: int = 0) -> Array:
     return np.asarray(np.moveaxis(mask, axis, 0).reshape(blocks or mask.shape[axis], -1).any(1))
 
 
-def _patterns(wrong: Array, telling: Array, axes: Axes) -> Iterator[str]:
+def _patterns(wrong: Array, telling: Array, axes: Sequence[str], gates: str) -> Iterator[str]:
     if not wrong.ndim:
         return
-    if axes.gates:
-        bad, seen = (_along(mask, -1, len(axes.gates)) for mask in (wrong, telling))
+    if gates:
+        bad, seen = (_along(mask, -1, len(gates)) for mask in (wrong, telling))
         if (seen & ~bad).any():
-            names = " and ".join(gate for gate, off in zip(axes.gates, bad, strict=True) if off)
+            names = " and ".join(gate for gate, off in zip(gates, bad, strict=True) if off)
             yield f"only in the block of gate {names}"
     if wrong.sum() < 2:
         return
-    if axes.time is not None:
-        bad, seen = _along(wrong, axes.time), _along(telling, axes.time)
+    if "time" in axes:
+        bad, seen = (_along(mask, axes.index("time")) for mask in (wrong, telling))
         first, last = np.flatnonzero(bad)[[0, -1]]
         if seen[:first].any() and (bad == seen)[first:].all():
             yield f"only at time steps from {first} on"
         elif seen[last + 1 :].any() and (bad == seen)[: last + 1].all():
             yield f"only at time steps up to {last}"
-    if axes.batch is not None:
-        bad, seen = _along(wrong, axes.batch), _along(telling, axes.batch)
+    if "batch" in axes:
+        bad, seen = (_along(mask, axes.index("batch")) for mask in (wrong, telling))
         if seen[0] and not bad[0] and (bad == seen)[1:].all():
             yield "only in samples after the first"
     for unit, bad in (("element", wrong.ravel()), ("column", _along(wrong, -1))):

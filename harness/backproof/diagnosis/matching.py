@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from backproof.diagnosis.evidence import PHASES, Failure
+from backproof.diagnosis.evidence import Failure
 from backproof.faults.fault import Fault
 from backproof.interface.backend import Scope
 from backproof.interface.replay import Replay, judged_steps, replay
@@ -15,7 +15,7 @@ from backproof.model.golden import Golden
 from backproof.results.tolerance import STANDARD
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import HALF
-from backproof.tensors.names import role_of
+from backproof.tensors.names import role, role_of
 
 CLOSER = 4
 """A match counts if the backend is this many times closer to the fault than the golden is."""
@@ -63,7 +63,7 @@ def fit(fault: Fault, failure: Failure, strict: bool = False) -> Fit:
         outputs = [
             (target, actual)
             for target, actual in failure.given
-            if target.step < steps and PHASES.get(role_of(target.name)) == "forward"
+            if target.step < steps and role(target.name).phase == "forward"
         ]
         if _fit_on(outputs, predicted, failure) is Fit.MATCH:
             return Fit.MATCH

@@ -4,7 +4,7 @@ import numpy as np
 
 from backproof.diagnosis.evidence import Failure
 from backproof.tensors.arrays import Array
-from backproof.tensors.names import role_of
+from backproof.tensors.names import role
 
 CLEAR = 8
 """A relation must leave an error this many times smaller than the one that it explains."""
@@ -55,7 +55,7 @@ def _before(failure: Failure) -> Array | None:
     """A weight's value before the first wrong update, if the golden has it."""
     assert failure.first is not None
     target, case = failure.first[0], failure.golden.case
-    if role_of(target.name) not in ("weight", "master"):
+    if not role(target.name).trained:
         return None
     earlier = [number for number in range(target.step) if case.steps[number].updates]
     tensors = failure.golden.expected.get(earlier[-1], {}) if earlier else case.initial

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backproof.exchange.earlier import EARLIER
+from backproof.exchange.label import read_label, split_features
 from backproof.exchange.programs import has_crashed, run_program, split_command
 from backproof.exchange.requests import encode_request, file_name
 from backproof.exchange.responses import read_response
@@ -23,8 +24,8 @@ UNSUPPORTED = 77
 class CommandBackend(Backend):
     """Runs `PROGRAM REQUEST RESPONSE` for each case, without a shell."""
 
-    def __init__(self, command: str, /, scope: Scope = "training") -> None:
-        self.scope = scope
+    def __init__(self, command: str, /, scope: Scope = "training", features: str = "") -> None:
+        self.scope, self.supported_features = scope, split_features(features)
         words = split_command(command)
         if not words or not (program := shutil.which(words[0])):
             raise BackproofError(f"cmd:{command} names no program that can be run")
@@ -51,10 +52,11 @@ class CommandBackend(Backend):
 class ResultsBackend(Backend):
     """Reads responses that were made elsewhere."""
 
-    def __init__(self, folder: str, /, scope: Scope = "training") -> None:
+    def __init__(self, folder: str, /, scope: Scope = "training", features: str = "") -> None:
         self.scope, self.folder = scope, Path(folder).expanduser()
         if not folder or not self.folder.is_dir():
             raise BackproofError(f"there is no folder of responses at {folder!r}")
+        self.supported_features = split_features(features) or read_label(self.folder).features
 
     def run(self, case: Case, dtype: str) -> Iterator[Tensors]:
         name = file_name(case.id, dtype, "response")

@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import asdict
 from safetensors.numpy import save
 
 from backproof.exchange.messages import FORMAT, KEY, Allowance
 from backproof.judge.targets import Target
 from backproof.model.case import Case, spec_of
-from backproof.model.defaults import without_defaults
+from backproof.model.features import is_original
+from backproof.model.options import set_fields, without_defaults
 from backproof.tensors.arrays import Tensors
 
 
@@ -27,11 +30,19 @@ def _given(case: Case) -> Tensors:
     return {name: np.asarray(value, order="C") for name, value in tensors.items()}
 
 
-def _in_full(value: object) -> object:
-    """Spell out the fields that are at their defaults, so that a runner need not know those."""
-    if isinstance(value, msgspec.Struct):
-        return {name: _in_full(field) for name, field in msgspec.structs.asdict(value).items()}
-    return [_in_full(item) for item in value] if isinstance(value, tuple) else value
+def _in_full(case: Case) -> dict[str, Any]:
+    """Spell out defaults, so that a runner need not know them. Later fields appear only if set."""
+
+    def spelt(kind: str, value: msgspec.Struct) -> dict[str, Any]:
+        original = {k: v for k, v in asdict(value).items() if is_original(kind, k)}
+        return original | set_fields(value)
+
+    spec = spec_of(case)
+    return spelt("case", spec) | {
+        "nodes": list(map(asdict, spec.nodes)),
+        "optimizer": spec.optimizer and asdict(spec.optimizer),
+        "steps": [spelt("step", step) for step in spec.steps],
+    }
 
 
 def request_id(case: Case, dtype: str) -> str:
@@ -39,7 +50,7 @@ def request_id(case: Case, dtype: str) -> str:
 
     Defaults are left out, so that stored responses outlive the addition of an option.
     """
-    spec = without_defaults(spec_of(case))
+    spec = without_defaults(case)
     digest = hashlib.sha256(msgspec.json.encode([dtype, spec], order="sorted"))
     for name, value in sorted(_given(case).items()):
         digest.update(f"{name} {value.dtype.name} {value.shape}".encode())
@@ -57,7 +68,7 @@ def encode_request(case: Case, dtype: str, expected: Iterable[Target] = ()) -> b
         "format": FORMAT,
         "request": request_id(case, dtype),
         "dtype": dtype,
-        "spec": _in_full(spec_of(case)),
+        "spec": _in_full(case),
     }
     text = msgspec.json.encode(message | ({"expected": allowances} if allowances else {}))
     data: bytes = save(tensors, {KEY: text.decode()})

@@ -10,7 +10,8 @@ from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.faults.conditions import Applies, Options, When, uses
 from backproof.interface.backend import Backend
-from backproof.interface.op_backend import Layer, Updater
+from backproof.interface.op_backend import Layer
+from backproof.interface.updater import Updater
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
 from backproof.tensors.arrays import Tensors

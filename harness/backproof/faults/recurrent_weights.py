@@ -14,6 +14,7 @@ from backproof.faults.injection import FaultyBackend, overriding
 from backproof.layouts import reorder_gates
 from backproof.model.case import Case
 from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import parse
 
 
 class Reordered(Recurrent):
@@ -103,7 +104,7 @@ class SpareBiasTrained(FaultyBackend):
             yield {
                 name: value
                 for name, value in step.items()
-                if name.split("/")[0] not in single or "/recurrent_bias" not in name
+                if parse(name).node not in single or "/recurrent_bias" not in name
             }
 
 

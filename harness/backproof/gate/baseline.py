@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
@@ -12,14 +13,13 @@ import msgspec
 from backproof.gate.document import Block, comments, masked, split
 from backproof.gate.extents import COMMENT
 from backproof.results.case import Extent
-from backproof.store.suite import matches
 from backproof.system.errors import BackproofError, NewerFormat
 from backproof.system.files import read_bytes
 from backproof.system.suggestions import did_you_mean
 from backproof.tensors.names import CASE_ID
 
 FORMAT = 2
-"""Format 2 adds `[failures]`. A file that needs nothing new stays at 1."""
+"""Format 2 adds `edition`, `ops_other_than` and `[failures]`; other files stay at 1."""
 MAX_BYTES = 4 << 20
 MAX_GLOB = 256
 MAX_KEY_PARTS = 16
@@ -33,29 +33,41 @@ _CHOICES = {
     "dtypes": "float32, float64, float16, bfloat16",
     "status": "fail, unsupported, error, crash, timeout",
     "scope": "training, forward, placement",
+    "edition": 'the numbers from 1 up and "latest"',
 }
 
 
 class Head(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: Literal[1, 2] = 1
     scope: Literal["training", "forward", "placement"] = "training"
+    edition: Annotated[int, msgspec.Meta(ge=1)] | Literal["latest"] = 1
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    cases: Annotated[tuple[Glob, ...], Several]
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    cases: Annotated[tuple[Glob, ...], Several] = ()
+    ops_other_than: tuple[str, ...] | None = None
+    """In place of `cases`: all that use an op, optimizer or loss that is not among these."""
     status: Annotated[tuple[Listed, ...], Several]
     reason: str
     dtypes: Annotated[tuple[Dtype, ...], Several] = ("float32", "float64", "float16", "bfloat16")
     strict: bool = True
 
-    def covers(self, case: str, dtype: str) -> bool:
-        return dtype in self.dtypes and any(matches(case, glob) for glob in self.cases)
+    def __post_init__(self) -> None:
+        if bool(self.cases) == (self.ops_other_than is not None):
+            raise ValueError("the entry needs either `cases` or `ops_other_than`")
+        if not self.cases and self.status != ("unsupported",):
+            raise ValueError('`ops_other_than` goes only with status = "unsupported"')
+
+    def lacks(self, uses: Iterable[str]) -> bool:
+        return self.ops_other_than is not None and not set(uses) <= set(self.ops_other_than)
 
 
 @dataclass(frozen=True)
 class Baseline:
     path: Path
     scope: str
+    edition: int | None
+    """None to follow the goldens' latest."""
     head: Block
     entries: list[tuple[Entry, Block]]
     failures: dict[tuple[str, str], Extent]
@@ -102,12 +114,13 @@ def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
     head, *blocks = _without_failures(split(text))
     tables, whole = table.pop("expect", []), Block(1, text)
     failures = _failures(table.pop("failures", {}), whole, path)
-    scope = _convert(table, Head, whole, path).scope
+    settings = _convert(table, Head, whole, path)
+    edition = None if settings.edition == "latest" else settings.edition
     if not isinstance(tables, list) or list(map(type, tables)) != [dict] * len(blocks):
         line = whole.line_of("expect")
         raise BackproofError(f"{path}, line {line}: each entry must start with [[expect]]")
     entries = [(_convert(t, Entry, b, path), b) for t, b in zip(tables, blocks, strict=True)]
-    return Baseline(path, scope, head, entries, failures, encoding, newline)
+    return Baseline(path, settings.scope, edition, head, entries, failures, encoding, newline)
 
 
 def _without_failures(blocks: list[Block]) -> list[Block]:
@@ -124,7 +137,8 @@ def _without_failures(blocks: list[Block]) -> list[Block]:
 
 def _failures(table: object, whole: Block, path: Path) -> dict[tuple[str, str], Extent]:
     failures = {}
-    for key, fields in table.items() if isinstance(table, dict) else [("failures", {})]:
+    lines: dict[str, Any] = table if isinstance(table, dict) else {"failures": {}}
+    for key, fields in lines.items():
         case, _, dtype = key.partition(" ")
         try:
             extent = msgspec.convert(fields, Extent)
@@ -151,7 +165,8 @@ def _convert(table: dict[str, Any], kind: type[S], block: Block, path: Path) -> 
         if isinstance(value, int) and abs(value) >= 2**63:  # too long to be quoted in a message
             raise BackproofError(f"{path}, line {block.line_of(key)}: {key}: too large a number")
     # One string stands for a list of one.
-    lists = {k: [table[k]] for k in ("cases", "status", "dtypes") if isinstance(table.get(k), str)}
+    several = ("cases", "ops_other_than", "status", "dtypes")
+    lists = {key: [table[key]] for key in several if isinstance(table.get(key), str)}
     try:
         return msgspec.convert(table | lists, kind)
     except msgspec.ValidationError as error:

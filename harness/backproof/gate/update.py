@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +13,7 @@ from backproof.gate.baseline import FORMAT, MAX_BYTES, Entry, parse_baseline, re
 from backproof.gate.document import Block, comments, split_trailer
 from backproof.gate.extents import revised, table_text
 from backproof.gate.globs import compact
+from backproof.gate.missing_ops import revise_missing_ops
 from backproof.gate.verdict import Gate
 from backproof.results.case import Extent, Result
 from backproof.results.run import Report
@@ -33,7 +34,12 @@ format = 1
 
 
 def update_baseline(
-    path: Path, report: Report, selected: Sequence[str], dtypes: Sequence[str], ids: Sequence[str]
+    path: Path,
+    report: Report,
+    selected: Sequence[str],
+    dtypes: Sequence[str],
+    ids: Sequence[str],
+    edition_of: Callable[[str], int] = lambda id: 1,
 ) -> Gate:
     """The run was of the `selected` cases in `dtypes`; `ids` is the whole suite."""
     if not report.compared:
@@ -46,10 +52,12 @@ def update_baseline(
         old = read_baseline(path) if path.exists() else parse_baseline(NEW_HEAD, path)
         gate = Gate(old, ids)
         # Narrowing turns the gate off for cases that this run never saw, so a person must ask.
-        if (old.entries or "scope" in tomlkit.parse(old.head.text)) and (
-            problems := gate.narrowed(report.scope)
-        ):
+        in_use = bool(old.entries or "scope" in tomlkit.parse(old.head.text))
+        if in_use and (problems := gate.narrowed(report.scope)):
             raise BackproofError(f"{problems[0]}. If that is meant, change `scope` there first.")
+        full = len(selected) + report.left_out == len(ids)
+        gated = {id for id in ids if in_use and edition_of(id) <= (old.edition or report.edition)}
+        gate = revise_missing_ops(gate, report.results, dtypes if full else (), gated)
         text = _Update(gate, report, asked).text()
         data = text.replace("\n", old.newline).encode(old.encoding)
         if len(data) > MAX_BYTES:
@@ -63,7 +71,7 @@ def update_baseline(
 
 class _Update:
     def __init__(self, gate: Gate, report: Report, asked: Set[Pair]) -> None:
-        self.gate, self.old, self.scope = gate, gate.baseline, report.scope
+        self.gate, self.old, self.report = gate, gate.baseline, report
         self.results = {result.key: result for result in report.results}
         self.not_offered = asked - self.results.keys()
 
@@ -71,17 +79,20 @@ class _Update:
         fresh: dict[tuple[str, str], set[Pair]] = defaultdict(set)
         explained = set()
         for pair, result in self.results.items():
-            if any(_explains(entry, result) for entry, _ in self.gate.listing(*pair)):
+            if any(_explains(entry, result) for entry, _ in self.gate.listing(result)):
                 explained.add(pair)
             elif result.status != "pass":
                 fresh[result.status, _reason(result)].add(pair)
 
         failures = self._failures()
-        head = _with_setting(self.old.head.text, "scope", self.scope)
-        texts = [_with_setting(head, "format", FORMAT) if failures else head]
+        head = _with_setting(self.old.head.text, "scope", self.report.scope)
+        if raised := self.old.edition and self.old.edition < self.report.edition:
+            head = _with_setting(head, "edition", self.report.edition)
+        by_op = any(not entry.cases for entry, _ in self.old.entries)
+        texts = [_with_setting(head, "format", FORMAT) if failures or raised or by_op else head]
         for entry, block in self.old.entries:
             more = set()
-            if entry.status == ("unsupported",) and entry.strict:
+            if entry.status == ("unsupported",) and entry.strict and entry.cases:
                 more = fresh.pop(("unsupported", entry.reason), set())
             texts.append(self._revise(entry, block, more, explained))
         added = [
@@ -96,14 +107,14 @@ class _Update:
         ids, known = set(self.gate.index.ids), self.old.failures
         failures = {p: known[p] for p in known if p not in self.results and p[0] in ids}
         for pair, result in self.results.items():
-            listed = (entry for entry, _ in self.gate.listing(*pair) if "fail" in entry.status)
+            listed = (entry for entry, _ in self.gate.listing(result) if "fail" in entry.status)
             if result.extent and next((entry.strict for entry in listed), True):
                 failures[pair] = revised(known.get(pair), result.extent)
         return failures
 
     def _revise(self, entry: Entry, block: Block, more: set[Pair], explained: Set[Pair]) -> str:
         """Return the block with what no longer holds taken out, and with `more` added."""
-        if not entry.strict:
+        if not entry.strict or not entry.cases:
             return block.text
         listed = {(id, dtype) for id in self.gate.cases(entry) for dtype in entry.dtypes}
         seen = {pair for pair in listed if pair in self.results}

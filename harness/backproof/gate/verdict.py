@@ -19,6 +19,7 @@ class Gate:
     def __init__(self, baseline: Baseline, ids: Sequence[str]) -> None:
         self.baseline, self.index = baseline, IdIndex(ids)
         self._entries: dict[str, list[tuple[Entry, Block]]] = defaultdict(list)
+        self._by_op = [pair for pair in baseline.entries if not pair[0].cases]
         for entry, block in baseline.entries:
             for id in self.cases(entry):
                 self._entries[id].append((entry, block))
@@ -26,9 +27,11 @@ class Gate:
     def cases(self, entry: Entry) -> set[str]:
         return {id for glob in entry.cases for id in self.index.matching(glob)}
 
-    def listing(self, case: str, dtype: str) -> list[tuple[Entry, Block]]:
-        """The entries that cover a case in a dtype."""
-        return [pair for pair in self._entries.get(case, ()) if dtype in pair[0].dtypes]
+    def listing(self, result: Result) -> list[tuple[Entry, Block]]:
+        """The entries that cover a result."""
+        lacking = [pair for pair in self._by_op if pair[0].lacks(result.uses)]
+        entries = [*self._entries.get(result.case, ()), *lacking]
+        return [pair for pair in entries if result.dtype in pair[0].dtypes]
 
     def apply(self, report: Report) -> Report:
         return replace(
@@ -43,7 +46,7 @@ class Gate:
 
     def judge(self, result: Result) -> Result:
         """Mark a result `expected` or `unexpected`, unless it is a plain pass."""
-        path, listed = self.baseline.path, self.listing(*result.key)
+        path, listed = self.baseline.path, self.listing(result)
         for entry, block in listed:
             if result.status in entry.status:
                 if entry.strict and (worse := self._worsening(result)):

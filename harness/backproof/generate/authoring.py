@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from backproof.generate.filling import Data, Source, draw_gradients, draw_graph_step, draw_initial
 from backproof.model.case import Case, assemble
-from backproof.model.defaults import with_defaults
+from backproof.model.options import with_defaults
 from backproof.model.plan import plan
 from backproof.model.spec import Node, Optimizer, Spec, StepSpec
 from backproof.ops import OPS

@@ -8,21 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from backproof.generate.drawing import Draw, draw, seed_of
+from backproof.model.options import op_of
 from backproof.model.plan import node_shapes
 from backproof.model.spec import Spec
-from backproof.ops import OPS
-from backproof.ops.declaration import declared
+from backproof.ops import LOSSES
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Array, Shape, Tensors, is_integer
-from backproof.tensors.names import qualify, role_of, weight_of, with_role
+from backproof.tensors.names import qualify, role, role_of, weight_of, with_role
 
 Data: TypeAlias = Draw | Shape | Array | list[Any]
 """A `Draw`; a tuple, which is short for `Draw(shape)`; or the values, as an array or a list."""
-
-_LABELS = {
-    "sigmoid_cross_entropy": Draw(kind="positive"),
-    "softmax_cross_entropy": Draw(kind="one_hot"),
-}
 
 
 class Source:
@@ -62,7 +57,7 @@ class Source:
         for name in self.wishes.keys() - self.arrays.keys():
             raise InvalidCase(f"nothing takes the tensor {name}, or it needs a shape")
         for name in self.arrays:
-            if role_of(name) not in ("input", "rows"):
+            if role_of(name) != "input" and not role(name).integer:
                 self.make_real(name)
         return self.arrays
 
@@ -70,7 +65,7 @@ class Source:
 def draw_graph_step(spec: Spec, source: Source, weights: dict[str, Shape]) -> None:
     known = {name: value.shape for name, value in source.arrays.items()}
     for one in spec.nodes:
-        op = declared(OPS, one.op, one.options)
+        op = op_of(one)
         shapes = node_shapes(one, op, known)
         for port, shape in shapes.inputs.items():
             name, kind = f"{one.name}/input/{port}", op.inputs[port].kind
@@ -82,8 +77,8 @@ def draw_graph_step(spec: Spec, source: Source, weights: dict[str, Shape]) -> No
             source.fill(name, shape)
         known |= qualify(shapes.outputs, one.name, "output")
         weights |= qualify(shapes.weights, one.name, "weight")
-    if spec.loss:
-        source.fill("label", shapes.outputs["y"], _LABELS.get(spec.loss, Draw()))
+    if spec.loss in LOSSES:
+        source.fill("label", shapes.outputs["y"], Draw(kind=LOSSES[spec.loss].label))
 
 
 def draw_gradients(source: Source, weights: Mapping[str, Shape]) -> None:
@@ -109,7 +104,7 @@ def draw_initial(id: str, wishes: Mapping[str, Data], weights: dict[str, Shape])
         fan_in = math.prod(shape[:-1])
         source.fill(name, shape, Draw(high=min(1, math.sqrt(3 / fan_in)) if shape[1:] else 0.5))
     for name in named:
-        if name.count("/") == 2 and weight_of(name) in weights:
+        if weight_of(name) in weights:
             source.fill(name, weights[weight_of(name)])
     arrays = source.finish()
     return {name: arrays[name] for name in weights} | arrays

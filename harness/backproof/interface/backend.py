@@ -19,6 +19,8 @@ class Backend(ABC):
     """A run in any other dtype is reported as unsupported."""
     version: str = ""
     """Shown in reports: usually the name and version of the framework."""
+    supported_features: tuple[str, ...] = ()
+    """Names or globs of later releases' features. A case that needs another is not sent."""
 
     @abstractmethod
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:

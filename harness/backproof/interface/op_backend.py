@@ -1,19 +1,20 @@
-"""A backend that walks the graph and the steps, so that its author supplies one op at a time."""
+"""A backend whose author supplies a forward and a backward pass for each op, on NumPy arrays."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.interface.backend import Backend
+from backproof.interface.tables import TableBackend, entry, updater_for
+from backproof.interface.walk import Named, expect_mapping, forward_pass, run_steps
 from backproof.model.case import Case, Step
-from backproof.model.spec import Node, Optimizer
+from backproof.model.spec import Node
 from backproof.ops import OPS
-from backproof.system.errors import Malformed, Unsupported
+from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
-from backproof.tensors.names import qualify, select, state_name, with_role
+from backproof.tensors.names import select, with_role
 
-T = TypeVar("T")
 Loss: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]
 """Takes `y` and the label; returns the loss and its gradient with respect to `y`."""
 
@@ -40,34 +41,12 @@ class Layer:
         raise Unsupported(f"no backward pass for {self.node.op}")
 
 
-class Updater:
-    """An optimizer. The object lives through all the steps of a case.
-
-    `state` has, under each weight's full name, the arrays `weight` and, where the case gives
-    them, `master` and slots such as `velocity`.
-    """
-
-    def __init__(self, optimizer: Optimizer, state: dict[str, Tensors]) -> None:
-        self.optimizer = optimizer
-        self.state = state
-
-    def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
-        """Update every weight and return the new state. Slots may be left out of it."""
-        raise NotImplementedError
-
-
-class OpBackend(Backend):
-    """Fill in the three tables. A case that needs anything else is reported as unsupported."""
-
-    ops: Mapping[str, Callable[..., Layer]] = {}
-    optimizers: Mapping[str, Callable[..., Updater]] = {}
-    losses: Mapping[str, Callable[..., tuple[Any, Array]]] = {}
+class OpBackend(TableBackend):
+    """Fill in the tables: a `Layer` for each op, an `Updater` for each optimizer, and losses."""
 
     def make_layer(self, node: Node, dtype: str) -> Layer:
-        return entry(self.ops, node.op, "op")(node, dtype)
-
-    def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
-        return entry(self.optimizers, optimizer.kind, "optimizer")(optimizer, state)
+        layer: Layer = entry(self.ops, node.op, "op")(node, dtype)
+        return layer
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
         return entry(self.losses, kind, "loss")
@@ -78,43 +57,19 @@ class OpBackend(Backend):
         trains = self.scope == "training"
         layers = {node.name: self.make_layer(node, dtype) for node in case.nodes}
         loss = self.make_loss(case.loss, dtype) if case.loss and trains else None
-        updater = None
-        if case.optimizer and trains:
-            updater = self.make_updater(case.optimizer, case.optimizer_state())
 
-        weights = case.weights
-        previous: Tensors = {}
-        for step in case.steps:
-            tensors = _forward(case, step, layers, weights, previous)
+        def passes(step: Step, weights: Tensors, state: Tensors) -> tuple[Tensors, Named]:
+            given = step.tensors | weights | {name: _copy(value) for name, value in state.items()}
+            tensors = forward_pass(case, given, partial(_forward, layers, step.mode == "train"))
             seeds = dict(step.tensors)
             if loss and "label" in step.tensors:
                 y = f"{case.nodes[-1].name}/output/y"
                 tensors["loss"], dy = map(_copy, loss(_copy(tensors[y]), step.tensors["label"]))
                 _add(seeds, with_role(y, "upstream"), dy)
-            gradients = {} if case.nodes else case.gradients(step)
-            if trains and step.differentiates:
-                gradients = _backward(case, step, layers, seeds, tensors)
-            if updater and step.learning_rate is not None:
-                state = updater.step(gradients, step.learning_rate)
-                _expect_mapping(state, f"step() of {type(updater).__name__}", "states by weight")
-                for name, parts in state.items():
-                    _expect_mapping(parts, f"step(), for {name},", "`weight` and any slots")
-                weights = {name: parts["weight"] for name, parts in state.items()}
-                for name, parts in state.items():
-                    tensors |= {state_name(name, part): value for part, value in parts.items()}
-            yield tensors
-            previous = tensors
+            backward = trains and step.differentiates
+            return tensors, _backward(case, step, layers, seeds, tensors) if backward else {}
 
-
-def entry(table: Mapping[str, T], name: str, what: str) -> T:
-    if name not in table:
-        raise Unsupported(f"no {name} {what}")
-    return table[name]
-
-
-def _expect_mapping(value: object, method: str, contents: str) -> None:
-    if not isinstance(value, Mapping):
-        raise Malformed(f"{method} must return a mapping of {contents}, not {type(value).__name__}")
+        yield from run_steps(case, passes, updater_for(self, case))
 
 
 def _add(sums: Tensors, name: str, term: Array) -> None:
@@ -129,20 +84,12 @@ def _copy(value: Any) -> Any:
 
 
 def _forward(
-    case: Case, step: Step, layers: Mapping[str, Layer], weights: Tensors, previous: Tensors
+    layers: Mapping[str, Layer], training: bool, node: Node, inputs: Tensors, weights: Tensors
 ) -> Tensors:
-    tensors: Tensors = {}
-    for node in case.nodes:
-        inputs = step.inputs(node.name)
-        inputs |= {port: _copy(tensors[source]) for port, source in node.sources.items()}
-        if step.carry:
-            for port, output in OPS[node.op].carries.items():
-                inputs[port] = _copy(previous[f"{node.name}/output/{output}"])
-        own = select(weights, node.name, "weight")
-        outputs = layers[node.name].forward(inputs, own, step.mode == "train")
-        _expect_mapping(outputs, f"forward() of {node.op}", "outputs by name, such as `y`")
-        tensors |= qualify({k: _copy(v) for k, v in outputs.items()}, node.name, "output")
-    return tensors
+    inputs |= {port: _copy(inputs[port]) for port in node.sources}
+    outputs = layers[node.name].forward(inputs, weights, training)
+    expect_mapping(outputs, f"forward() of {node.op}", "outputs by name, such as `y`")
+    return {name: _copy(value) for name, value in outputs.items()}
 
 
 def _backward(
@@ -154,12 +101,12 @@ def _backward(
         ports = OPS[node.op].inputs
         given = step.inputs(node.name).keys() | node.sources.keys()
         found = layers[node.name].backward(select(seeds, node.name, "upstream"))
-        _expect_mapping(found, f"backward() of {node.op}", "gradients by input and weight name")
+        expect_mapping(found, f"backward() of {node.op}", "gradients by input and weight name")
         for name, gradient in found.items():
             if name not in ports:
                 gradients[f"{node.name}/weight/{name}"] = _copy(gradient)
                 tensors[f"{node.name}/grad/{name}"] = _copy(dense(gradient))
-            elif name in given and ports[name].kind == "real":
+            elif name in given and ports[name].differentiable:
                 tensors[f"{node.name}/dx/{name}"] = _copy(dense(gradient))
                 if name in node.sources:
                     _add(seeds, with_role(node.sources[name], "upstream"), _copy(dense(gradient)))

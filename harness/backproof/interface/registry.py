@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from backproof.interface.backend import Backend, Scope
+from backproof.interface.tables import TableBackend
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
 from backproof.system.errors import BackproofError
 from backproof.system.scripts import import_file, summarise
@@ -114,7 +115,8 @@ def _construct(name: str, kind: Any, options: dict[str, str], *arguments: str) -
         raise BackproofError(f"backend {name} must be a subclass of backproof.Backend")
     if inspect.isabstract(kind):
         missing = ", ".join(sorted(kind.__abstractmethods__))
-        raise BackproofError(f"backend {name} must define {missing}, or subclass OpBackend")
+        other = ", or subclass OpBackend" * (missing == "run")
+        raise BackproofError(f"backend {name} must define {missing}{other}")
     signature = inspect.signature(kind)
     try:
         signature.bind(*arguments, **options)
@@ -128,13 +130,11 @@ def _construct(name: str, kind: Any, options: dict[str, str], *arguments: str) -
 
 
 def _validate(name: str, backend: Backend) -> None:
-    from backproof.interface.op_backend import OpBackend
-
     listed: list[tuple[str, Any, Any]] = [
         ("scope", [backend.scope], get_args(Scope)),
         ("dtypes", backend.dtypes, DTYPES),
     ]
-    if isinstance(backend, OpBackend):
+    if isinstance(backend, TableBackend):
         listed += [("ops", backend.ops, OPS), ("optimizers", backend.optimizers, OPTIMIZERS)]
         listed += [("losses", backend.losses, LOSSES)]
     for attribute, values, known in listed:
@@ -144,6 +144,11 @@ def _validate(name: str, backend: Backend) -> None:
             if value not in tuple(known):
                 hint = did_you_mean(str(value), known) or f" Known: {', '.join(known)}."
                 raise BackproofError(f"backend {name}: {attribute} has {value!r}.{hint}")
+    features: object = backend.supported_features
+    if not isinstance(features, tuple | list | set) or not all(
+        isinstance(f, str) for f in features
+    ):
+        raise BackproofError(f"backend {name}: supported_features must be a tuple of names")
     if not isinstance(backend.version, str):
         raise BackproofError(f"backend {name}: version must be a string")
     try:

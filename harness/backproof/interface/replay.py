@@ -10,7 +10,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from backproof.interface.backend import Backend, Scope
+from backproof.interface.tables import TableBackend
 from backproof.model.case import Case, prepare
+from backproof.model.features import as_sent
 from backproof.results.case import Status
 from backproof.system.errors import Crashed, Malformed, Unsupported
 from backproof.system.text import shortened
@@ -42,7 +44,7 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
     steps = judged_steps(case, backend.scope)
     try:
         _require_fit(backend, case, dtype)
-        yielded = backend.run(_private(case, dtype), dtype)
+        yielded = backend.run(_private(as_sent(case, _features(backend)), dtype), dtype)
         if yielded is None or isinstance(yielded, Mapping):
             raise Malformed("run() must yield one mapping for each step, not return a value")
         # Asking for one more step shows a surplus, and lets the backend finish its work.
@@ -65,6 +67,12 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
         lines = traceback.format_exception(type(error), error, inside)
         done.output = shortened("".join(map(_printable, lines)), TRACEBACK_CHARACTERS)
     return done
+
+
+def _features(backend: Backend) -> list[str]:
+    """An entry in a table names its op."""
+    tables = isinstance(backend, TableBackend) and [backend.ops, backend.optimizers, backend.losses]
+    return [*backend.supported_features, *(name for table in tables or () for name in table)]
 
 
 def _private(case: Case, dtype: str) -> Case:

@@ -1,6 +1,7 @@
 """Judge one backend by what another gave on the same case."""
 
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -9,6 +10,7 @@ from backproof.interface.backend import Scope
 from backproof.interface.replay import Replay
 from backproof.judge.comparison import judge_targets
 from backproof.judge.targets import Target, targets
+from backproof.model.features import kinds_of
 from backproof.model.golden import Golden
 from backproof.results.case import Result
 from backproof.results.tolerance import Tolerance
@@ -36,11 +38,11 @@ def judge_against(
     the tolerance. A plain `rtol` and `atol` are taken as they are.
     """
     name, theirs = reference
-    case = golden.case.id
+    unjudged = partial(Result, golden.case.id, dtype, uses=kinds_of(golden.case))
     if theirs.status and replay.status in (None, "unsupported"):
         blamed = replay if replay.status == theirs.status else theirs
         message = blamed.message if blamed is replay else f"{name}: {theirs.message}"
-        return Result(case, dtype, theirs.status, message=message, output=blamed.output)
+        return unjudged(theirs.status, message=message, output=blamed.output)
 
     factor = 2 if tolerance.rtol is None and tolerance.atol is None else 1
     wanted: list[Target] = []
@@ -52,7 +54,7 @@ def judge_against(
             problem = (
                 f"{name} gave no finite {target.name} of the right shape in step {target.step}"
             )
-            return Result(case, dtype, "fail", message=problem, output=theirs.output)
+            return unjudged("fail", message=problem, output=theirs.output)
         expected = value.astype(np.float64)
         wanted.append(replace(target, expected=expected, absolute=factor * target.absolute))
     result = judge_targets(golden, wanted, replay, dtype, scope)

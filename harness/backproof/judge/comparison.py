@@ -9,13 +9,14 @@ from backproof.interface.backend import Scope
 from backproof.interface.replay import Replay, judged_steps
 from backproof.judge.divergence import describe, finite, locate
 from backproof.judge.targets import Target, targets
+from backproof.model.features import kinds_of
 from backproof.model.golden import Golden
 from backproof.results.case import Extent, Result
 from backproof.results.tolerance import STANDARD, Tolerance
 from backproof.system.suggestions import did_you_mean
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import EPS
-from backproof.tensors.names import role_of
+from backproof.tensors.names import role
 
 NEAR = 0.5  # A tensor past this share of its tolerance may fail on another machine.
 
@@ -36,11 +37,11 @@ def judge_targets(
     golden: Golden, wanted: list[Target], replay: Replay, dtype: str, scope: Scope
 ) -> Result:
     """A wrong step fails the case, even if the backend declares a later one unsupported."""
-    case = golden.case.id
+    result = Result(golden.case.id, dtype, "pass", output=replay.output, uses=kinds_of(golden.case))
     if replay.status not in (None, "unsupported"):
-        return Result(case, dtype, replay.status, message=replay.message, output=replay.output)
+        return replace(result, status=replay.status, message=replay.message)
     if undeclared := _undeclared(golden, replay):
-        return Result(case, dtype, "error", message=undeclared, output=replay.output)
+        return replace(result, status="error", message=undeclared)
 
     growth: dict[int, float] = {}
     errors: list[tuple[Target, float]] = []
@@ -63,11 +64,10 @@ def judge_targets(
         problem = _miscounted(replay.count, steps)
     if not problem and (replay.status or not growth):
         reason = replay.message or f"no checked step has a tensor in the scope {scope}"
-        return Result(case, dtype, "unsupported", message=reason, output=replay.output)
+        return replace(result, status="unsupported", message=reason)
 
     worst = finite(max(growth.values(), default=math.inf))
-    gradients = _gradients(golden, wanted)
-    result = Result(case, dtype, "pass", worst, output=replay.output, gradients=gradients)
+    result = replace(result, worst=worst, gradients=_gradients(golden, wanted))
     if not problem:
         return result
     failed = replace(result, status="fail", extent=_extent(errors, abs(replay.count - steps)))
@@ -105,7 +105,7 @@ def _gradients(
     if not golden.case.nodes:
         return None
     if any(step.differentiates for step in golden.case.steps):
-        compared = any(role_of(target.name) in ("dx", "grad", "weight") for target in wanted)
+        compared = any(role(target.name).phase in ("backward", "update") for target in wanted)
         return "compared" if compared else "absent"
     return "absent" if any(step.mode == "train" for step in golden.case.steps) else "inference"
 

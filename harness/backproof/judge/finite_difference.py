@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from backproof.interface.walk import carried
 from backproof.model.case import Case, Step
-from backproof.ops import OPS
-from backproof.ops.declaration import declared
+from backproof.model.options import op_of
 from backproof.tensors.arrays import Array, Tensors
-from backproof.tensors.names import role_of, with_role
+from backproof.tensors.names import gradient_of, role, role_of, with_role
 
 
 class Sum(NamedTuple):
@@ -30,10 +30,7 @@ def isolate(case: Case, steps: Mapping[int, Tensors], number: int) -> Case:
     weights = case.weights
     if updates := [earlier for earlier in range(number) if case.steps[earlier].updates]:
         weights = {name: steps[updates[-1]][name] for name in weights}
-    tensors = dict(step.tensors)
-    for node in case.nodes if step.carry else ():
-        for port, output in OPS[node.op].carries.items():
-            tensors[f"{node.name}/input/{port}"] = steps[number - 1][f"{node.name}/output/{output}"]
+    tensors = step.tensors | (carried(case, steps[number - 1]) if step.carry else {})
     alone = Step(mode=step.mode, tensors=tensors)
     return replace(case, optimizer=None, initial=weights, steps=(alone,))
 
@@ -51,14 +48,13 @@ class Line:
         self.direction: Tensors = {}
         pairs = []
         for name, value in (case.weights | self.step.tensors).items():
-            role = {"weight": "grad", "input": "dx"}.get(role_of(name))
-            if role and (gradient := with_role(name, role)) in (toward or gradients):
+            if role(name).gradient and (gradient := gradient_of(name)) in (toward or gradients):
                 size = random.uniform(0.5, 1, value.shape) * (float(abs(value).max()) or 1)
                 signs = toward[gradient] if toward else random.choice((-1, 1), value.shape)
                 self.direction[name] = np.array(size * signs)
                 pairs.append((gradients[gradient], self.direction[name]))
         for node in case.nodes:
-            for weight, row in declared(OPS, node.op, node.options).frozen_rows().items():
+            for weight, row in op_of(node).frozen_rows().items():
                 if (name := f"{node.name}/weight/{weight}") in self.direction:
                     self.direction[name][row] = 0
         self.claimed = _dot(pairs)

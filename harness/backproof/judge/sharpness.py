@@ -4,7 +4,7 @@ import numpy as np
 
 from backproof.judge.targets import Target, targets
 from backproof.model.golden import Golden
-from backproof.tensors.names import role_of
+from backproof.tensors.names import role, role_of
 
 
 def sharpness(golden: Golden, target: Target) -> float:
@@ -12,7 +12,7 @@ def sharpness(golden: Golden, target: Target) -> float:
 
     A tensor is blunt if this is 1 or less.
     """
-    if role_of(target.name) in ("weight", "master"):
+    if role(target.name).trained:
         return target.worst(golden.case.initial[target.name])
     return target.worst(np.zeros_like(target.expected))
 
@@ -22,6 +22,6 @@ def role_sharpness(golden: Golden, dtype: str) -> dict[str, float]:
     roles: dict[str, float] = {}
     for target in targets(golden, dtype):
         if target.required:
-            role = role_of(target.name)
-            roles[role] = max(roles.get(role, 0.0), sharpness(golden, target))
+            name = role_of(target.name)
+            roles[name] = max(roles.get(name, 0.0), sharpness(golden, target))
     return roles

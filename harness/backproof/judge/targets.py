@@ -15,7 +15,7 @@ from backproof.tensors.dtypes import numpy_dtype
 from backproof.tensors.names import role_of
 
 CHUNK = 1 << 18  # elements compared at a time, which bounds the memory that comparing takes
-ROLES = {"forward": ("output",), "placement": ("placement",)}
+SCOPE_ROLES = {"forward": ("output",), "placement": ("placement",)}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def targets(
     for step, tensors in golden.expected.items():
         for name, expected in tensors.items():
             role = role_of(name)
-            if step >= steps or role not in ROLES.get(scope, (role,)):
+            if step >= steps or role not in SCOPE_ROLES.get(scope, (role,)):
                 continue
             held_in = case.dtype_of(name, dtype)
             # A master copy that is no wider than its weight need not exist.

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from backproof.model.spec import Spec, StepSpec
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, is_integer
 from backproof.tensors.dtypes import HALF, numpy_dtype
-from backproof.tensors.names import role_of, select, weight_of, with_role
+from backproof.tensors.names import parse, role, role_of, select, weight_of, with_role
 
 
 class Step(StepSpec, frozen=True, kw_only=True, eq=False):
@@ -26,8 +26,7 @@ class Step(StepSpec, frozen=True, kw_only=True, eq=False):
     @property
     def differentiates(self) -> bool:
         """Whether the step has a backward pass."""
-        seeds = ("upstream", "label")
-        return self.mode == "train" and any(role_of(name) in seeds for name in self.tensors)
+        return self.mode == "train" and any(role(name).seeds_gradient for name in self.tensors)
 
     @property
     def updates(self) -> bool:
@@ -48,7 +47,7 @@ class Case(Spec, frozen=True, kw_only=True, eq=False):
         """For each weight, its initial `weight` and any given `master` and slots."""
         state: dict[str, Tensors] = {name: {} for name in self.weights}
         for name, value in self.initial.items():
-            state[weight_of(name)][name.partition(".")[2] or role_of(name)] = value
+            state[weight_of(name)][parse(name).part or role_of(name)] = value
         return state
 
     def gradients(self, step: Step) -> dict[str, Gradient]:
@@ -62,10 +61,11 @@ class Case(Spec, frozen=True, kw_only=True, eq=False):
 
     def dtype_of(self, tensor: str, dtype: str) -> str:
         """The dtype in which a floating-point tensor is held during a run in `dtype`."""
-        if dtype in HALF and (role := role_of(tensor)) in ("weight", "grad", "master", "slot"):
+        if dtype in HALF and role(tensor).follows_weight:
             weight = weight_of(tensor)
             behind_master = (
-                role in ("master", "slot") and with_role(weight, "master") in self.initial
+                role_of(tensor) in ("master", "slot")
+                and with_role(weight, "master") in self.initial
             )
             if behind_master or weight in self.float32:
                 return "float32"

@@ -1,10 +1,12 @@
 """Derive from the declarations which tensors each step computes, refusing an invalid case."""
 
+import operator
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from backproof.model.case import Case, Step
 from backproof.model.limits import check_parts, check_spec, count_elements
+from backproof.model.options import rule_of
 from backproof.model.placement import check_placements, placement_tensors
 from backproof.model.spec import Node
 from backproof.model.validity import (
@@ -14,11 +16,11 @@ from backproof.model.validity import (
     check_references,
     check_step,
 )
-from backproof.ops import OPTIMIZERS
-from backproof.ops.declaration import Op, Shapes, declared
+from backproof.ops.declaration import Op, Shapes
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Shape, is_integer
-from backproof.tensors.names import qualify, role_of, select, state_name, with_role
+from backproof.tensors.names import parse, qualify, role_of, select, state_name, with_role
+from backproof.tensors.roles import ROLES
 
 
 class Declared(NamedTuple):
@@ -89,11 +91,11 @@ def _input_shapes(node: Node, known: Mapping[str, Shape]) -> dict[str, Shape]:
 
 def _plan_update(case: Case) -> StepPlan:
     """Plan the tensors of an update, and check the initial state against them."""
-    rule = case.optimizer and declared(OPTIMIZERS, case.optimizer.kind, case.optimizer.options)
+    rule = case.optimizer and rule_of(case.optimizer)
     update: StepPlan = {}
     for name, weight in case.weights.items():
         for slot in rule.slots() if rule else ():
-            update[state_name(name, slot)] = Declared(weight.shape, required=False)
+            update[state_name(name, slot)] = Declared(weight.shape, ROLES["slot"].required)
         master = with_role(name, "master")
         if master in case.initial and not case.nodes and name not in case.float32:
             update[master] = Declared(weight.shape)
@@ -103,90 +105,93 @@ def _plan_update(case: Case) -> StepPlan:
     return update
 
 
+class _Passes(NamedTuple):
+    """What one node, or all of a step, takes, holds meanwhile and computes."""
+
+    takes: dict[str, Shape]
+    indices: set[str]
+    """Those of `takes` that hold integers."""
+    weights: dict[str, Shape] = {}
+    workspace: dict[str, Shape] = {}
+    forward: StepPlan = {}
+    backward: StepPlan = {}
+
+
 def _plan_step(
     case: Case, step: Step, ops: Mapping[str, Op], update: StepPlan
 ) -> tuple[StepPlan, int]:
-    allowed: dict[str, Shape] = {}
-    indices: set[str] = set()
-    held = [(name, value.shape) for name, value in (case.initial | step.tensors).items()]
-    if case.nodes:
-        computed = _plan_passes(case, step, ops, allowed, indices, held)
-    else:
-        computed = {}
-        _allow_gradients(case, step, allowed, indices)
+    passes = _plan_graph(case, step, ops) if case.nodes else _plan_given_gradients(case, step)
     for name, value in step.tensors.items():
-        check_given(name, value, allowed, integer=name in indices)
+        check_given(name, value, passes.takes, integer=name in passes.indices)
     check_placements(case, step)
-    placed = {k: Declared(v.shape) for k, v in placement_tensors(case, step).items()}
-    planned = placed | computed | (update if step.updates else {})
+    planned = {k: Declared(v.shape) for k, v in placement_tensors(case, step).items()}
+    planned |= passes.forward | (passes.backward if step.differentiates else {})
+    planned |= update if step.updates else {}
+    held = [(k, v.shape) for k, v in (case.initial | step.tensors).items()]
+    held += passes.workspace.items()
     return planned, count_elements([*((k, v.shape) for k, v in planned.items()), *held])
 
 
-def _plan_passes(
-    case: Case,
-    step: Step,
-    ops: Mapping[str, Op],
-    allowed: dict[str, Shape],
-    indices: set[str],
-    held: list[tuple[str, Shape]],
-) -> StepPlan:
-    """Plan both passes, noting which given tensors they can take and what they hold meanwhile."""
+def _plan_graph(case: Case, step: Step, ops: Mapping[str, Op]) -> _Passes:
     known = {name: value.shape for name, value in step.tensors.items()}
-    inner = {source.split("/")[0] for node in case.nodes for source in node.sources.values()}
-    forward: StepPlan = {}
-    backward: StepPlan = {}
-    weights: dict[str, Shape] = {}
+    inner = {parse(source).node for node in case.nodes for source in node.sources.values()}
+    whole = _Passes({}, set(), {}, {})
     for node in case.nodes:
-        op = ops[node.name]
-        shapes = node_shapes(node, op, known)
-        given = _input_shapes(node, known)
-        check_inputs(node, op, shapes, given, step)
-        free = {port: shape for port, shape in shapes.inputs.items() if port not in node.sources}
-        allowed |= qualify(free, node.name, "input")
-        indices |= {f"{node.name}/input/{p}" for p in free if op.inputs[p].kind == "index"}
-        if step.mode == "train":
-            allowed |= qualify(shapes.outputs, node.name, "upstream")
-        held.append((f"the workspace of node {node.name}", op.workspace(shapes)))
-        for name, shape in qualify(shapes.outputs, node.name, "output").items():
-            known[name] = shape
-            forward[name] = Declared(shape, required=node.name not in inner)
-
+        own = _plan_node(node, ops[node.name], step, known, inner=node.name in inner)
+        known |= {name: output.shape for name, output in own.forward.items()}
         seeded = step.upstream(node.name) or (node is case.nodes[-1] and "label" in step.tensors)
         if step.differentiates and not seeded and node.name not in inner:
             raise InvalidCase(f"no gradient reaches node {node.name}")
-        for name, shape in qualify(shapes.weights, node.name, "weight").items():
-            if name not in case.initial:
-                raise InvalidCase(f"{name} is missing")
-            weights[name] = shape
-        dx = {
-            f"{node.name}/dx/{port}": Declared(shape, required=port not in node.sources)
-            for port, shape in shapes.inputs.items()
-            if port in given and op.inputs[port].kind == "real"
-        }
-        grads = {k: Declared(v) for k, v in qualify(shapes.weights, node.name, "grad").items()}
-        backward = dx | grads | backward
-
+        if missing := [name for name in own.weights if name not in case.initial]:
+            raise InvalidCase(f"{missing[0]} is missing")
+        joined = _Passes(*map(operator.or_, whole, own))
+        whole = joined._replace(backward=own.backward | whole.backward)
     for name, value in case.weights.items():
-        check_given(name, value, weights, integer=False)
+        check_given(name, value, whole.weights, integer=False)
     if case.loss:
-        allowed["label"] = known[f"{case.nodes[-1].name}/output/y"]
-        if "label" in step.tensors:
-            forward["loss"] = Declared(())
-    return forward | backward if step.differentiates else forward
+        whole.takes["label"] = known[f"{case.nodes[-1].name}/output/y"]
+        whole.forward.update({"loss": Declared(())} if "label" in step.tensors else {})
+    return whole
 
 
-def _allow_gradients(case: Case, step: Step, allowed: dict[str, Shape], indices: set[str]) -> None:
+def _plan_node(
+    node: Node, op: Op, step: Step, known: Mapping[str, Shape], *, inner: bool
+) -> _Passes:
+    shapes, given = node_shapes(node, op, known), _input_shapes(node, known)
+    check_inputs(node, op, shapes, given, step)
+    free = {port: shape for port, shape in shapes.inputs.items() if port not in node.sources}
+    upstream = qualify(shapes.outputs, node.name, "upstream") if step.mode == "train" else {}
+    dx = {
+        f"{node.name}/dx/{port}": Declared(shape, required=port in free)
+        for port, shape in shapes.inputs.items()
+        if port in given and op.inputs[port].differentiable
+    }
+    return _Passes(
+        takes=qualify(free, node.name, "input") | upstream,
+        indices={f"{node.name}/input/{port}" for port in free if op.inputs[port].kind == "index"},
+        weights=qualify(shapes.weights, node.name, "weight"),
+        workspace={f"the workspace of node {node.name}": op.workspace(shapes)},
+        forward={
+            f"{node.name}/output/{k}": Declared(v, not inner) for k, v in shapes.outputs.items()
+        },
+        backward=dx | {f"{node.name}/grad/{k}": Declared(v) for k, v in shapes.weights.items()},
+    )
+
+
+def _plan_given_gradients(case: Case, step: Step) -> _Passes:
+    takes, indices = {}, set()
     for name, weight in case.weights.items():
         grad, rows = with_role(name, "grad"), with_role(name, "rows")
         if grad not in step.tensors:
             raise InvalidCase(f"{grad} is missing")
-        allowed[grad] = weight.shape
+        takes[grad] = weight.shape
         if rows in step.tensors and weight.ndim:
             listed = step.tensors[rows]
-            allowed[grad], allowed[rows] = (listed.size, *weight.shape[1:]), (listed.size,)
+            takes[grad], takes[rows] = (listed.size, *weight.shape[1:]), (listed.size,)
             indices.add(rows)
             if ((listed < 0) | (listed >= len(weight))).any():
                 raise InvalidCase(f"{rows} must lie between 0 and {len(weight) - 1}")
+    return _Passes(takes, indices)
 
 
 def _check_carry(

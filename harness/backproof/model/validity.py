@@ -10,7 +10,7 @@ from backproof.ops.declaration import Op, Shapes, declared
 from backproof.system.errors import InvalidCase
 from backproof.system.suggestions import did_you_mean
 from backproof.tensors.arrays import Array, Shape, is_integer
-from backproof.tensors.names import CASE_ID, WORD, role_of
+from backproof.tensors.names import CASE_ID, WORD, parse, role, weight_of
 
 
 def check_id(id: str) -> None:
@@ -33,8 +33,7 @@ def check_graph(case: Case) -> dict[str, Op]:
             raise InvalidCase(f"the node name {node.name!r} is used twice or is not a plain word")
         ops[node.name] = declared(OPS, node.op, node.options)
     for name in case.weights:
-        parts = name.split("/")
-        if len(parts) != 3 or not all(map(WORD.fullmatch, parts)):
+        if name != weight_of(name) or not all(map(WORD.fullmatch, parse(name)[:3])):
             raise InvalidCase(f"the weight name {name!r} is not <node>/weight/<name>")
     return ops
 
@@ -56,15 +55,14 @@ def check_inputs(
         if not op.inputs[port].optional:
             raise InvalidCase(f"{node.name}/input/{port} is missing")
     for port, source in node.sources.items():
-        if shapes.inputs.get(port) != given[port] or op.inputs[port].kind != "real":
+        if shapes.inputs.get(port) != given[port] or not op.inputs[port].differentiable:
             raise InvalidCase(f"node {node.name} cannot take {source} as {port}")
-    indices = {}
     for port, value in step.inputs(node.name).items():
         if port in shapes.inputs and op.inputs[port].kind == "index":
             check_given(port, value, shapes.inputs, integer=True)
-            indices[port] = value
-    if indices:
-        op.check_indices(indices, shapes)
+            low, high = op.index_ranges(shapes)[port]
+            if value.min() < low or value.max() > high:
+                raise InvalidCase(f"{port} must lie between {low} and {high}")
 
 
 def check_given(name: str, value: Array, allowed: Mapping[str, Shape], *, integer: bool) -> None:
@@ -84,7 +82,7 @@ def check_references(case: Case, plans: Iterable[Iterable[str]]) -> None:
         ("float32", case.float32, () if case.nodes else case.weights),
         ("exact", case.exact, {name for step in plans for name in step} if case.exact else ()),
         ("strides", case.strides, {name for name, value in given.items() if value.ndim}),
-        ("placements", case.placements, {k for k in given if role_of(k) in ("input", "weight")}),
+        ("placements", case.placements, {k for k in given if role(k).gradient}),
     ):
         for name in names:
             if name not in known:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from backproof.model.case import Case, assemble
-from backproof.model.defaults import with_defaults
 from backproof.model.golden import Golden
 from backproof.model.limits import MAX_PARTS, MAX_STEPS
+from backproof.model.options import with_defaults
 from backproof.model.spec import Spec, StepSpec
 from backproof.nntrainer.network import Layout, Network
 from backproof.system.errors import BackproofError, Unsupported

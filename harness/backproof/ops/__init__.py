@@ -10,6 +10,7 @@ from backproof.ops import (
     weightless,
 )
 from backproof.ops.declaration import Op
+from backproof.ops.losses import LOSSES as LOSSES
 
 OPS: dict[str, type[Op]] = {
     "rnn": recurrent.RNN,
@@ -41,14 +42,4 @@ OPTIMIZERS: dict[str, type[optimizers.Rule]] = {
     "rmsprop": optimizers.RMSprop,
     "adagrad": optimizers.Adagrad,
     "adadelta": optimizers.Adadelta,
-}
-
-# The label has the shape of y.
-LOSSES = {
-    "mse": "mean((y - label)^2) over all elements",
-    "sigmoid_cross_entropy": "mean(softplus(y) - label * y) over all elements",
-    "softmax_cross_entropy": (
-        "-sum(label * log(softmax(y))) over the last axis, then the mean over the others; "
-        "each row of the label sums to 1"
-    ),
 }

@@ -1,10 +1,10 @@
 """Ops that score every pair of positions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, ClassVar
 
-from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
-from backproof.tensors.arrays import Array, Shape
+from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.tensors.arrays import Shape
 
 
 class Attention(Op, frozen=True, kw_only=True):
@@ -22,16 +22,16 @@ class Attention(Op, frozen=True, kw_only=True):
     causal: Annotated[bool, doc("Query `t` sees keys up to `t`. Needs as many of each.")] = False
 
     inputs: ClassVar = {
-        "query": Port("[batch, queries, features]"),
-        "key": Port("[batch, keys, features]"),
-        "value": Port("[batch, keys, values]"),
-        "lengths": Port("[batch], each from 1 to keys", "index", optional=True),
+        "query": Tensor(("batch", "queries", "features")),
+        "key": Tensor(("batch", "keys", "features")),
+        "value": Tensor(("batch", "keys", "values")),
+        "lengths": Tensor(("batch",), "index", optional=True, note="each from 1 to keys"),
     }
-    outputs: ClassVar = {"y": "[batch, queries, values]"}
+    outputs: ClassVar = {"y": Tensor(("batch", "queries", "values"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        batch, queries, features = query = axes(given, "query", 3)
-        _, keys, values = axes(given, "value", 3)
+        batch, queries, features = query = shape_of(given, "query", 3)
+        _, keys, values = shape_of(given, "value", 3)
         if features % self.heads or values % self.heads:
             raise ValueError("heads must divide the last axis of each input")
         if self.causal and queries != keys:
@@ -42,8 +42,11 @@ class Attention(Op, frozen=True, kw_only=True):
     def workspace(self, shapes: Shapes) -> Shape:
         return self.heads, *shapes.inputs["query"][:2], shapes.inputs["key"][1]
 
-    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
-        check_range("lengths", indices["lengths"], 1, shapes.inputs["key"][1])
+    def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
+        return {"lengths": (1, shapes.inputs["key"][1])}
+
+    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+        return {axis: (self.heads * choose(range(1, 5)),) for axis in ("features", "values")}
 
 
 class Biaffine(Op, frozen=True, kw_only=True):
@@ -56,12 +59,15 @@ class Biaffine(Op, frozen=True, kw_only=True):
     x_bias: Annotated[bool, doc("Append a 1 to `x`.")] = True
     other_bias: Annotated[bool, doc("Append a 1 to `other`.")] = True
 
-    inputs: ClassVar = {"x": Port("[batch, t, features]"), "other": Port("[batch, s, others]")}
-    weights: ClassVar = {"kernel": "[units, features + x_bias, others + other_bias]"}
-    outputs: ClassVar = {"y": "[batch, units, t, s]"}
+    inputs: ClassVar = {
+        "x": Tensor(("batch", "t", "features")),
+        "other": Tensor(("batch", "s", "others")),
+    }
+    weights: ClassVar = {"kernel": Tensor(("units", "features + x_bias", "others + other_bias"))}
+    outputs: ClassVar = {"y": Tensor(("batch", "units", "t", "s"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x, other = axes(given, "x", 3), axes(given, "other", 3)
+        x, other = shape_of(given, "x", 3), shape_of(given, "other", 3)
         return Shapes(
             {"x": x, "other": (x[0], *other[1:])},
             {"y": (x[0], self.units, x[1], other[1])},

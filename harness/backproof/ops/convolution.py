@@ -1,13 +1,14 @@
 """Convolutions and their transposes, over one, two or three spatial axes."""
 
-from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
 from backproof.ops.activations import Activation
-from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+from backproof.ops.declaration import SEQUENCE, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
 
 Sizes: TypeAlias = tuple[Annotated[int, Meta(gt=0)], ...]
@@ -38,8 +39,9 @@ class Window(Op, frozen=True, kw_only=True):
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
-    inputs: ClassVar = {"x": Port("[batch, *spatial, channels]")}
-    outputs: ClassVar = {"y": "[batch, *spatial, filters]"}
+    family: ClassVar = "Convolutions"
+    inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"))}
+    outputs: ClassVar = {"y": Tensor(("batch", "...", "filters"))}
 
     def __post_init__(self) -> None:
         rank = len(self.kernel_size)
@@ -55,6 +57,23 @@ class Window(Op, frozen=True, kw_only=True):
     def extents(self) -> list[int]:
         return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
 
+    def axes(self, name: str) -> tuple[str, ...]:
+        axes = super().axes(name)
+        return (axes[0], axes[2], axes[1]) if self.channels_first and "batch" in axes else axes
+
+    def trait(self, name: str, default: Any) -> Trait | None:
+        value = getattr(self, name)
+        if name == "kernel_size":
+            return Trait(f"{len(value)}-D", len(value) == 2)
+        if name in ("strides", "dilation"):
+            return Trait(f"{name}>1") if max(value) > 1 else Trait(f"{name}=1", usual=True)
+        explicit = name == "padding" and not isinstance(value, str)
+        return Trait("explicit padding") if explicit else super().trait(name, default)
+
+    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+        spatial = tuple(choose(range(1, extent + 4)) for extent in self.extents)
+        return {"channels": (self.groups * choose(range(1, 4)),), "...": spatial}
+
     def channels_and_sizes(self, x: Shape) -> tuple[int, Shape]:
         return (x[1], x[2:]) if self.channels_first else (x[-1], x[1:-1])
 
@@ -65,7 +84,7 @@ class Window(Op, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x", len(self.kernel_size) + 2)
+        x = shape_of(given, "x", len(self.kernel_size) + 2)
         channels, sizes = self.channels_and_sizes(x)
         if channels % self.groups:
             raise ValueError(f"groups must divide the input's {channels} channels")
@@ -97,8 +116,8 @@ class Conv(Window, frozen=True, kw_only=True):
     ] = "zeros"
 
     weights: ClassVar = {
-        "kernel": "[*kernel_size, channels / groups, filters]",
-        "bias": "[filters]",
+        "kernel": Tensor(("...", "channels / groups", "filters")),
+        "bias": Tensor(("filters",)),
     }
 
     def pads(self, sizes: Shape) -> Pads:
@@ -147,8 +166,8 @@ class ConvTranspose(Window, frozen=True, kw_only=True):
     ] = None
 
     weights: ClassVar = {
-        "kernel": "[*kernel_size, filters / groups, channels]",
-        "bias": "[filters]",
+        "kernel": Tensor(("...", "filters / groups", "channels")),
+        "bias": Tensor(("filters",)),
     }
 
     def crops(self, sizes: Shape) -> Pads:
@@ -191,12 +210,12 @@ class RowConv(Op, frozen=True, kw_only=True):
     context: Annotated[int, doc("Rows of the kernel: the present and the future steps.", gt=0)]
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
-    inputs: ClassVar = {"x": Port("[batch, time, features]")}
-    weights: ClassVar = {"kernel": "[context, features]"}
-    outputs: ClassVar = {"y": "[batch, time, features]"}
+    inputs: ClassVar = {"x": Tensor(SEQUENCE)}
+    weights: ClassVar = {"kernel": Tensor(("context", "features"))}
+    outputs: ClassVar = {"y": Tensor(SEQUENCE)}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x", 3)
+        x = shape_of(given, "x", 3)
         return Shapes({"x": x}, {"y": x}, {"kernel": (self.context, x[2])})
 
     def workspace(self, shapes: Shapes) -> Shape:

@@ -1,15 +1,17 @@
 """How an op is declared. Validation, data drawing, `show` and the reference derive from this."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
+from backproof.ops.traits import Trait, option_trait
 from backproof.system.errors import InvalidCase
 from backproof.system.suggestions import did_you_mean
-from backproof.tensors.arrays import Array, Shape
+from backproof.tensors.arrays import Shape
 
 
 def doc(text: str, **limits: Any) -> msgspec.Meta:
@@ -18,12 +20,23 @@ def doc(text: str, **limits: Any) -> msgspec.Meta:
 
 
 @dataclass(frozen=True)
-class Port:
-    """An input of an op. Only a `real` input has a gradient; a `mask` holds 0 and 1."""
+class Tensor:
+    """An input, weight or output of an op."""
 
-    layout: str
+    axes: tuple[str, ...]
+    """Their names; equal names have equal sizes. `...` stands for any number of axes."""
     kind: Literal["real", "index", "mask"] = "real"
+    """An index is int64, and the others have the run's dtype. A mask holds 0 and 1."""
     optional: bool = False
+    note: str = ""
+
+    @property
+    def differentiable(self) -> bool:
+        return self.kind == "real"
+
+
+ANY = ("...",)
+SEQUENCE = ("batch", "time", "features")
 
 
 @dataclass(frozen=True)
@@ -35,29 +48,30 @@ class Shapes:
     weights: dict[str, Shape] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Axes:
-    """What a tensor's axes mean, for saying where in it an error sits."""
-
-    batch: int | None = None
-    time: int | None = None
-    gates: str = ""
-    """A letter for each block of the last axis."""
-
-
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """The fields are options, and the docstring gives the equations.
 
     `__post_init__` raises `ValueError` for a combination of options that means nothing.
     """
 
+    family: ClassVar[str] = ""
+    """The heading under which the reference describes what this and its heirs share."""
+
+    def trait(self, name: str, default: Any) -> Trait | None:
+        """How a diagnosis speaks of one option's value."""
+        return option_trait(name, getattr(self, name), default)
+
+    def traits(self) -> Iterator[Trait]:
+        for name, default in defaults(type(self)).items():
+            yield from filter(None, [self.trait(name, default)])
+            if isinstance(default, str) and getattr(self, name) != default:
+                yield Trait(f"{name} other than {default}", broad=True)
+
 
 class Op(Options, frozen=True):
-    inputs: ClassVar[dict[str, Port]]
-    outputs: ClassVar[dict[str, str]]
-    """The layout of each output."""
-    weights: ClassVar[dict[str, str]] = {}
-    """The layout of each weight."""
+    inputs: ClassVar[dict[str, Tensor]]
+    outputs: ClassVar[dict[str, Tensor]]
+    weights: ClassVar[dict[str, Tensor]] = {}
     carries: ClassVar[dict[str, str]] = {}
     """For each input that can be carried over, the previous step's output that fills it."""
 
@@ -69,21 +83,40 @@ class Op(Options, frozen=True):
         """What a plain kernel holds meanwhile, if that can dwarf the inputs and outputs."""
         return ()
 
-    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
-        """Raise `ValueError` if an `index` input is out of range."""
+    def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
+        """The least and the greatest value of each `index` input."""
+        return {}
 
-    def axes(self, name: str) -> Axes:
-        """For an input, output or weight, and so for its gradient."""
-        layout = self.inputs[name].layout if name in self.inputs else self.outputs.get(name, "")
-        timed = layout.startswith("[batch, time")
-        return Axes(0 if layout.startswith("[batch") else None, 1 if timed else None)
+    def axes(self, name: str) -> tuple[str, ...]:
+        """The axes of a tensor, and so of its gradient, under these options."""
+        return (self.inputs | self.outputs | self.weights)[name].axes
+
+    def blocks(self, name: str) -> str:
+        """If a tensor's last axis holds several gates, a letter for each."""
+        return ""
+
+    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+        """For a random instance: the sizes of those axes that cannot have just any size."""
+        return {}
 
     def frozen_rows(self) -> dict[str, int]:
         """Rows of weights whose gradient is zero by definition, whatever the derivative is."""
         return {}
 
+    def has_sparse_gradient(self) -> bool:
+        return False
 
-def axes(given: Mapping[str, Shape], name: str, *ranks: int) -> Shape:
+
+@cache
+def defaults(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """Each field's default, or `msgspec.NODEFAULT`."""
+    return {
+        one.name: one.default if one.default_factory is msgspec.NODEFAULT else one.default_factory()
+        for one in msgspec.structs.fields(kind)
+    }
+
+
+def shape_of(given: Mapping[str, Shape], name: str, *ranks: int) -> Shape:
     """Return the shape of an input that must be there, with one of these ranks if any is named."""
     if name not in given:
         raise ValueError(f"the input {name} is missing")
@@ -92,11 +125,6 @@ def axes(given: Mapping[str, Shape], name: str, *ranks: int) -> Shape:
         wanted = " or ".join(map(str, ranks)) or "1 or more"
         raise ValueError(f"{name} has shape {list(shape)}, but needs {wanted} axes")
     return shape
-
-
-def check_range(name: str, values: Array, low: int, high: int) -> None:
-    if values.min() < low or values.max() > high:
-        raise ValueError(f"{name} must lie between {low} and {high}")
 
 
 O = TypeVar("O", bound=Options)  # noqa: E741

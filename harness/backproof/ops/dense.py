@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from backproof.ops.activations import Activation
-from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 
@@ -18,12 +18,12 @@ class Dense(Op, frozen=True, kw_only=True):
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
-    inputs: ClassVar = {"x": Port("[..., features]")}
-    weights: ClassVar = {"kernel": "[features, units]", "bias": "[units]"}
-    outputs: ClassVar = {"y": "[..., units]"}
+    inputs: ClassVar = {"x": Tensor(("...", "features"))}
+    weights: ClassVar = {"kernel": Tensor(("features", "units")), "bias": Tensor(("units",))}
+    outputs: ClassVar = {"y": Tensor(("...", "units"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x")
+        x = shape_of(given, "x")
         weights: dict[str, Shape] = {"kernel": (x[-1], self.units)}
         if self.bias:
             weights["bias"] = (self.units,)
@@ -36,7 +36,11 @@ class WeightNormDense(Dense, frozen=True):
     kernel[:, u] = gain[u] * direction[:, u] / norm(direction[:, u])
     """
 
-    weights: ClassVar = {"direction": "[features, units]", "gain": "[units]", "bias": "[units]"}
+    weights: ClassVar = {
+        "direction": Tensor(("features", "units")),
+        "gain": Tensor(("units",)),
+        "bias": Tensor(("units",)),
+    }
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         plain = super().shapes(given)

@@ -1,6 +1,6 @@
 """The update rules. Where frameworks differ in the mathematics, an option names the side."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from backproof.ops.declaration import Options, doc
 
@@ -43,6 +43,8 @@ class Rule(Options, frozen=True, kw_only=True):
     l2: Annotated[float, doc("PyTorch's and Paddle's `weight_decay` in SGD and Adam.", ge=0)] = 0.0
     weight_decay: Annotated[float, doc("Decoupled decay, as in Keras and AdamW.", ge=0)] = 0.0
     initial_step: Annotated[int, doc("Updates made before the case starts.", ge=0, le=10**7)] = 0
+
+    family: ClassVar = "Every optimizer"
 
     def __post_init__(self) -> None:
         if self.clip_value and self.clip_norm:

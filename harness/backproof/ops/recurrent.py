@@ -1,13 +1,14 @@
 """The recurrent layers, to the cuDNN-style contract."""
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from backproof.ops.activations import Activation
-from backproof.ops.declaration import Axes, Op, Port, Shapes, axes, check_range, doc
-from backproof.tensors.arrays import Array, Shape
+from backproof.ops.declaration import SEQUENCE, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.traits import Trait
+from backproof.tensors.arrays import Shape
 
-STATE = "[layers * directions, batch, units]"
+STATE = ("layers * directions", "batch", "units")
 
 
 def sweep_suffixes(layers: int, direction: str) -> list[list[str]]:
@@ -60,23 +61,28 @@ class Recurrent(Op, frozen=True, kw_only=True):
         doc("`processing` flips the whole time axis of the final `y`, padding too (Keras)."),
     ] = "input"
 
+    family: ClassVar = "Recurrent layers"
     gates: ClassVar[str]
     inputs: ClassVar = {
-        "x": Port("[batch, time, features]"),
-        "h0": Port(STATE, optional=True),
-        "lengths": Port("[batch], each from 1 to time", "index", optional=True),
-        "dropout_mask": Port("[layers - 1, batch, time, directions * units], if `dropout`", "mask"),
-        "recurrent_mask": Port(f"{STATE}, if `recurrent_dropout`", "mask"),
+        "x": Tensor(SEQUENCE),
+        "h0": Tensor(STATE, optional=True),
+        "lengths": Tensor(("batch",), "index", optional=True, note="each from 1 to time"),
+        "dropout_mask": Tensor(
+            ("layers - 1", "batch", "time", "directions * units"), "mask", note="if `dropout`"
+        ),
+        "recurrent_mask": Tensor(STATE, "mask", note="if `recurrent_dropout`"),
     }
     weights: ClassVar = {
-        "kernel": "[features of the layer's input, gates * units]",
-        "recurrent_kernel": "[units, gates * units]",
-        "bias": "[gates * units]",
-        "recurrent_bias": "[gates * units]",
+        "kernel": Tensor(("input features", "gates * units")),
+        "recurrent_kernel": Tensor(("units", "gates * units")),
+        "bias": Tensor(("gates * units",)),
+        "recurrent_bias": Tensor(("gates * units",)),
     }
     outputs: ClassVar = {
-        "y": "[batch, time, directions * units], or [batch, directions * units]",
-        "h_n": STATE,
+        "y": Tensor(
+            ("batch", "time", "directions * units"), note="without time unless `return_sequences`"
+        ),
+        "h_n": Tensor(STATE),
     }
     carries: ClassVar = {"h0": "h_n"}
 
@@ -95,7 +101,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
             )
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x", 3)
+        x = shape_of(given, "x", 3)
         batch = x[1] if self.time_major else x[0]
         suffixes = sweep_suffixes(self.layers, self.direction)
         width = len(suffixes[0]) * self.units
@@ -126,16 +132,22 @@ class Recurrent(Op, frozen=True, kw_only=True):
     def workspace(self, shapes: Shapes) -> Shape:
         return *shapes.inputs["x"][:2], shapes.outputs["h_n"][0], self.units
 
-    def axes(self, name: str) -> Axes:
+    def axes(self, name: str) -> tuple[str, ...]:
+        axes = super().axes(name.partition("_l")[0])
         if name == "y" and not self.return_sequences:
-            return Axes(batch=0)
-        if name in ("x", "y"):
-            return Axes(batch=1, time=0) if self.time_major else Axes(batch=0, time=1)
-        return Axes(gates=self.gates) if "_l" in name else Axes(batch=1)
+            return axes[::2]
+        swapped = {"batch": "time", "time": "batch"} if self.time_major and "time" in axes else {}
+        return tuple(swapped.get(axis, axis) for axis in axes)
 
-    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
-        time = shapes.inputs["x"][0 if self.time_major else 1]
-        check_range("lengths", indices["lengths"], 1, time)
+    def blocks(self, name: str) -> str:
+        return self.gates if self.axes(name)[-1] == "gates * units" else ""
+
+    def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
+        return {"lengths": (1, shapes.inputs["x"][self.axes("x").index("time")])}
+
+    def trait(self, name: str, default: Any) -> Trait | None:
+        counted = Trait(f"biases={self.biases}", self.biases == default)
+        return counted if name == "biases" else super().trait(name, default)
 
 
 class RNN(Recurrent, frozen=True, kw_only=True):
@@ -160,8 +172,8 @@ class LSTM(Gated, frozen=True, kw_only=True):
     """
 
     gates: ClassVar = "ifco"
-    inputs: ClassVar = {**Recurrent.inputs, "c0": Port(STATE, optional=True)}
-    outputs: ClassVar = {**Recurrent.outputs, "c_n": STATE}
+    inputs: ClassVar = {**Recurrent.inputs, "c0": Tensor(STATE, optional=True)}
+    outputs: ClassVar = {**Recurrent.outputs, "c_n": Tensor(STATE)}
     carries: ClassVar = {"h0": "h_n", "c0": "c_n"}
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from backproof.ops.declaration import Op, Port, Shapes, axes, check_range, doc
-from backproof.tensors.arrays import Array, Shape
+from backproof.ops.declaration import ANY, Op, Shapes, Tensor, doc, shape_of
+from backproof.tensors.arrays import Shape
 
 Sparse: TypeAlias = Annotated[
     bool,
@@ -28,9 +28,9 @@ class Embedding(Op, frozen=True, kw_only=True):
     ] = "stored"
     sparse: Sparse = False
 
-    inputs: ClassVar = {"indices": Port("[...], each from 0 to rows - 1", "index")}
-    weights: ClassVar = {"table": "[rows, units]"}
-    outputs: ClassVar = {"y": "[..., units]"}
+    inputs: ClassVar = {"indices": Tensor(ANY, "index", note="each from 0 to rows - 1")}
+    weights: ClassVar = {"table": Tensor(("rows", "units"))}
+    outputs: ClassVar = {"y": Tensor(("...", "units"))}
 
     def __post_init__(self) -> None:
         if self.padding_index is None and self.padding_output != "stored":
@@ -39,12 +39,15 @@ class Embedding(Op, frozen=True, kw_only=True):
             raise ValueError("padding_index must be a row of the table")
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        indices = axes(given, "indices")
+        indices = shape_of(given, "indices")
         weights: dict[str, Shape] = {"table": (self.rows, self.units)}
         return Shapes({"indices": indices}, {"y": (*indices, self.units)}, weights)
 
-    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
-        check_range("indices", indices["indices"], 0, self.rows - 1)
+    def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
+        return {"indices": (0, self.rows - 1)}
+
+    def has_sparse_gradient(self) -> bool:
+        return self.sparse
 
     def frozen_rows(self) -> dict[str, int]:
         return {} if self.padding_index is None else {"table": self.padding_index}
@@ -67,31 +70,35 @@ class HSigmoid(Op, frozen=True, kw_only=True):
     sparse: Sparse = False
 
     inputs: ClassVar = {
-        "x": Port("[batch, features]"),
-        "target": Port("[batch], each from 0 to classes - 1, in the default tree", "index"),
-        "path": Port("[batch, depth], in a custom tree", "index"),
-        "codes": Port("[batch, depth], each 0 or 1, in a custom tree", "index"),
+        "x": Tensor(("batch", "features")),
+        "target": Tensor(
+            ("batch",), "index", note="each from 0 to classes - 1, in the default tree"
+        ),
+        "path": Tensor(("batch", "depth"), "index", note="in a custom tree"),
+        "codes": Tensor(("batch", "depth"), "index", note="each 0 or 1, in a custom tree"),
     }
-    weights: ClassVar = {"kernel": "[classes - 1, features]", "bias": "[classes - 1]"}
-    outputs: ClassVar = {"y": "[batch, 1]"}
+    weights: ClassVar = {
+        "kernel": Tensor(("classes - 1", "features")),
+        "bias": Tensor(("classes - 1",)),
+    }
+    outputs: ClassVar = {"y": Tensor(("batch", "1"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        batch, features = x = axes(given, "x", 2)
+        batch, features = x = shape_of(given, "x", 2)
         inputs: dict[str, Shape] = {"x": x, "target": (batch,)}
         if self.tree == "custom":
-            table = (batch, axes(given, "path", 2)[1])
+            table = (batch, shape_of(given, "path", 2)[1])
             inputs = {"x": x, "path": table, "codes": table}
         weights: dict[str, Shape] = {"kernel": (self.classes - 1, features)}
         if self.bias:
             weights["bias"] = (self.classes - 1,)
         return Shapes(inputs, {"y": (batch, 1)}, weights)
 
-    def check_indices(self, indices: Mapping[str, Array], shapes: Shapes) -> None:
-        if self.tree == "default":
-            check_range("target", indices["target"], 0, self.classes - 1)
-        else:
-            check_range("path", indices["path"], -1, self.classes - 2)
-            check_range("codes", indices["codes"], 0, 1)
+    def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
+        return {"target": (0, self.classes - 1), "path": (-1, self.classes - 2), "codes": (0, 1)}
+
+    def has_sparse_gradient(self) -> bool:
+        return self.sparse
 
     def workspace(self, shapes: Shapes) -> Shape:
         return *shapes.inputs.get("path", ()), shapes.inputs["x"][1]

@@ -1,12 +1,12 @@
 """The small ops without weights that hold a model together."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from backproof.ops.declaration import Op, Port, Shapes, axes, doc
+from backproof.ops.declaration import ANY, SEQUENCE, Op, Shapes, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 
@@ -21,11 +21,14 @@ class Dropout(Op, frozen=True, kw_only=True):
         tuple[Annotated[int, Meta(ge=0)], ...], doc("Axes along which the mask is the same.")
     ] = ()
 
-    inputs: ClassVar = {"x": Port("[...]"), "mask": Port("as `x`, but 1 on shared axes", "mask")}
-    outputs: ClassVar = {"y": "as `x`"}
+    inputs: ClassVar = {
+        "x": Tensor(ANY),
+        "mask": Tensor(ANY, "mask", note="as `x` but 1 on shared axes"),
+    }
+    outputs: ClassVar = {"y": Tensor(ANY)}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x")
+        x = shape_of(given, "x")
         if any(axis >= len(x) for axis in self.shared_axes):
             raise ValueError(f"shared_axes must be below {len(x)}")
         mask = tuple(1 if axis in self.shared_axes else size for axis, size in enumerate(x))
@@ -41,11 +44,11 @@ class PositionalEncoding(Op, frozen=True, kw_only=True):
 
     base: Annotated[float, doc("Sets the longest wavelength.", gt=0)] = 10000.0
 
-    inputs: ClassVar = {"x": Port("[batch, time, features]")}
-    outputs: ClassVar = {"y": "as `x`"}
+    inputs: ClassVar = {"x": Tensor(SEQUENCE)}
+    outputs: ClassVar = {"y": Tensor(SEQUENCE)}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x", 3)
+        x = shape_of(given, "x", 3)
         return Shapes({"x": x}, {"y": x})
 
 
@@ -55,22 +58,22 @@ class Add(Op, frozen=True):
     y = x + other
     """
 
-    inputs: ClassVar = {"x": Port("[...]"), "other": Port("as `x`")}
-    outputs: ClassVar = {"y": "as `x`"}
+    inputs: ClassVar = {"x": Tensor(ANY), "other": Tensor(ANY)}
+    outputs: ClassVar = {"y": Tensor(ANY)}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x")
+        x = shape_of(given, "x")
         return Shapes({"x": x, "other": x}, {"y": x})
 
 
 class Concat(Op, frozen=True):
     """Joins `x` and then `other` on the last axis."""
 
-    inputs: ClassVar = {"x": Port("[..., features]"), "other": Port("[..., others]")}
-    outputs: ClassVar = {"y": "[..., features + others]"}
+    inputs: ClassVar = {"x": Tensor(("...", "features")), "other": Tensor(("...", "others"))}
+    outputs: ClassVar = {"y": Tensor(("...", "features + others"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x, others = axes(given, "x"), axes(given, "other")[-1]
+        x, others = shape_of(given, "x"), shape_of(given, "other")[-1]
         return Shapes({"x": x, "other": (*x[:-1], others)}, {"y": (*x[:-1], x[-1] + others)})
 
 
@@ -81,11 +84,14 @@ class Reshape(Op, frozen=True, kw_only=True):
         tuple[Annotated[int, Meta(gt=0)], ...], doc("The whole new shape.", min_length=1)
     ]
 
-    inputs: ClassVar = {"x": Port("[...]")}
-    outputs: ClassVar = {"y": "`shape`"}
+    inputs: ClassVar = {"x": Tensor(ANY)}
+    outputs: ClassVar = {"y": Tensor(ANY, note="as `shape`")}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
-        x = axes(given, "x")
+        x = shape_of(given, "x")
         if math.prod(x) != math.prod(self.shape):
             raise ValueError(f"{list(x)} cannot be reshaped to {list(self.shape)}")
         return Shapes({"x": x}, {"y": self.shape})
+
+    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+        return {"...": self.shape[::-1]}

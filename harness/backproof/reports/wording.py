@@ -61,11 +61,18 @@ def caveats(report: Report) -> Iterator[str]:
         yield f"against {report.against}, not the goldens"
     if override := report.tolerance.override():
         yield f"with the tolerance {override}"
+    if report.left_out:
+        yield left_out_note(report.left_out, report.edition, gated=bool(report.baseline))
     for shard in report.shards:
         idle = ", which compared nothing, though others do" if shard.borrowed else ""
         yield f"only shard {shard.index}/{shard.count}{idle}"
     if report.incomplete:
         yield report.incomplete
+
+
+def left_out_note(count: int, edition: int, *, gated: bool) -> str:
+    mend = "a full --update-baseline" if gated else "a new export"
+    return f"{plural(count, 'case')} later than edition {edition} left out, until {mend}"
 
 
 def explanation(finding: Finding, *, lead: bool = True) -> dict[str, str]:

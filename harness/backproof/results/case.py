@@ -4,6 +4,8 @@ from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
+from backproof.tensors.names import family_of
+
 Status: TypeAlias = Literal["pass", "fail", "unsupported", "error", "crash", "timeout"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 FAILING = ("fail", "error", "crash", "timeout")
@@ -57,6 +59,8 @@ class Result(Struct, frozen=True):
     """With a baseline: whether it lists this result or forbids it. Null for a plain pass."""
     reason: str = ""
     """The baseline's reason for an expected result, or why the result is unexpected."""
+    uses: tuple[str, ...] = ()
+    """The case's ops, loss and optimizer."""
     extent: Extent | None = None
     gradients: Literal["compared", "inference", "absent"] | None = None
     """For a case with layers: `absent` if it trains them, but its golden holds no gradient."""
@@ -67,7 +71,7 @@ class Result(Struct, frozen=True):
 
     @property
     def family(self) -> str:
-        return self.case.partition("/")[0]
+        return family_of(self.case)
 
     @property
     def compared(self) -> bool:

@@ -42,6 +42,9 @@ class Report(Struct, frozen=True, kw_only=True, dict=True):
     """The backend whose results stood in for the goldens' values."""
     timeout: float | None = None
     """The limit for a case, if it is not the default."""
+    edition: int = 1
+    left_out: int = 0
+    """How many of the selected cases are of a later edition, and were not run."""
     shards: tuple[Shard, ...] = ()
     baseline: str | None = None
     problems: list[str] = []

@@ -17,6 +17,7 @@ from backproof.runner.pipeline import DEPTH, pipelined
 from backproof.runner.pool import share
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
 from backproof.runner.shards import take_shard
+from backproof.store.selection import Selection
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
 
@@ -49,21 +50,17 @@ class Settings:
         return [partial(Session, *one, self.timeout or DEFAULT_TIMEOUT) for one in wanted]
 
 
-def check(suite: Suite, ids: Sequence[str], settings: Settings) -> Report:
-    return Run(suite, ids, settings).execute()
-
-
 class Run:
     """Replays each case in those of the asked dtypes that it is offered in.
 
     If `execute` raises, `report` still gives the results that were finished.
     """
 
-    def __init__(self, suite: Suite, ids: Sequence[str], settings: Settings) -> None:
-        self.suite, self.settings, self.selected = suite, settings, ids
-        self.ids, self.shard = ids, None
+    def __init__(self, suite: Suite, selection: Selection, settings: Settings) -> None:
+        self.suite, self.settings, self.selection = suite, settings, selection
+        self.ids, self.shard = selection.ids, None
         if settings.shard:
-            self.ids, self.shard = take_shard(ids, settings.dtypes, *settings.shard)
+            self.ids, self.shard = take_shard(self.ids, settings.dtypes, *settings.shard)
         self.scope: Scope = "training"
         self.version = ""
         self.results: list[Result] = []
@@ -102,6 +99,8 @@ class Run:
             tolerance=self.settings.tolerance,
             against=self.settings.against,
             timeout=self.settings.timeout,
+            edition=self.selection.edition,
+            left_out=self.selection.left_out,
             shards=(self.shard,) if self.shard else (),
             incomplete=incomplete,
             findings=self.findings,
@@ -140,7 +139,7 @@ class Run:
         So it borrows cases from the other shards until one is compared.
         """
         offered = bool(self.results)
-        for golden, dtype in self._runs(sorted(set(self.selected) - set(self.ids))):
+        for golden, dtype in self._runs(sorted(set(self.selection.ids) - set(self.ids))):
             offered = True
             result = self._judge(team, golden, dtype, team[0].replay(golden.case, dtype))
             if self.shard and result.compared:

@@ -5,8 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from backproof.gate.update import update_baseline
-from backproof.runner.check import Settings, check
+from backproof.runner.check import Run, Settings
 from backproof.scaffold.workflow import fill_workflow
+from backproof.store.selection import select_cases
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
 from backproof.tensors.dtypes import DTYPES
@@ -30,7 +31,7 @@ def write_scaffold(folder: Path) -> list[Path]:
         )
     suite = Suite()
     settings = Settings(backend=f"{__name__}.templates.my_backend:Mine", dtypes=DTYPES)
-    report = check(suite, suite.ids, settings)
+    report = Run(suite, select_cases(suite, ()), settings).execute()
     for name, template in TEMPLATES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         text = (files(__name__) / "templates" / template).read_text(encoding="utf-8")

@@ -7,15 +7,16 @@ import msgspec
 import numpy as np
 
 from backproof.model.case import assemble, spec_of
-from backproof.model.defaults import with_defaults
 from backproof.model.golden import Golden
 from backproof.model.limits import at_most
+from backproof.model.options import with_defaults
 from backproof.model.spec import Plain, Spec
 from backproof.store.hdf5 import Datasets, pack, unpack
 from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Array, Tensors, is_integer
 from backproof.tensors.dtypes import DTYPES
+from backproof.tensors.names import role
 
 MAX_JSON = 16 << 20
 # Options can describe far more work than a file's arrays do, as a padding of a million would.
@@ -164,7 +165,7 @@ def _in_order(golden: Golden, number: int, tensors: Tensors) -> Tensors:
             f"step {number} must have expected tensors if, and only if, it is checked"
         )
     for name, value in tensors.items():
-        integer = "/placement/" in name
+        integer = role(name).integer
         if name not in plan or value.shape != plan[name].shape or is_integer(value) != integer:
             raise InvalidCase(f"step {number} computes no {name} of shape {list(value.shape)}")
     return {name: tensors[name] for name in plan if name in tensors}

@@ -1,5 +1,6 @@
 """The small subset of a golden set that `check --quick` runs."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from backproof.store.suite import Suite
@@ -12,17 +13,16 @@ AMPLE = 10.0
 """A case is relied on for a fault only if it catches it by this margin, or by half the best."""
 
 
-def read_quick(suite: Suite, ids: Sequence[str]) -> list[str]:
-    """Those of `ids` that are in the subset."""
+def read_quick(suite: Suite) -> dict[str, int]:
+    """The subset's cases, each with the edition in which it joined the subset: `id` or `id@3`."""
     path, remedy = suite.folder / NAME, "`backproof audit --update-quick` computes it"
     if not path.exists():
         raise BackproofError(f"{suite.folder} has no quick subset; {remedy}")
-    listed = set(read_bytes(path, MAX_BYTES).decode("utf-8-sig", "replace").split())
-    if unknown := listed - set(suite.ids):
+    words = read_bytes(path, MAX_BYTES).decode("utf-8-sig", "replace").split()
+    listed = {id: edition for id, _, edition in (word.partition("@") for word in words)}
+    if unknown := listed.keys() - set(suite.ids):
         raise BackproofError(f"{path} lists {min(unknown)}, which is not there; {remedy}")
-    if not (chosen := [id for id in ids if id in listed]):
-        raise BackproofError("none of these cases is in the quick subset")
-    return chosen
+    return {id: int(n) if re.fullmatch("[0-9]{1,9}", n) else 1 for id, n in listed.items()}
 
 
 def write_quick(
@@ -48,9 +48,11 @@ def write_quick(
             users.setdefault(subject, set()).add(id)
     needs += users.values()
 
-    chosen = []
-    while needs:
-        chosen.append(max(ids, key=lambda id: sum(id in need for need in needs) / cost[id] ** 0.5))
-        needs = [need for need in needs if chosen[-1] not in need]
-    write_atomically(suite.folder / NAME, "".join(f"{id}\n" for id in sorted(chosen)).encode())
-    return chosen
+    # Where editions are kept, an earlier one's subset must stay as it is.
+    chosen = read_quick(suite) if suite.editions.kept and (suite.folder / NAME).exists() else {}
+    while needs := [need for need in needs if need.isdisjoint(chosen)]:
+        best = max(ids, key=lambda id: sum(id in need for need in needs) / cost[id] ** 0.5)
+        chosen[best] = suite.editions.latest
+    lines = (f"{id}@{n}\n" if n > 1 else f"{id}\n" for id, n in sorted(chosen.items()))
+    write_atomically(suite.folder / NAME, "".join(lines).encode())
+    return list(chosen)

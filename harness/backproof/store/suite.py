@@ -9,13 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backproof.store.editions import Editions
 from backproof.store.manifest import NAME, Manifest, read_manifest, write_manifest
 from backproof.store.seal import Unreadable
 from backproof.system.errors import BackproofError, NewerFormat
 from backproof.system.files import TEMPORARY, locked, read_bytes, write_atomically
 from backproof.system.suggestions import did_you_mean
 from backproof.system.text import shortened
-from backproof.tensors.names import CASE_ID
+from backproof.tensors.names import CASE_ID, family_of
 
 if TYPE_CHECKING:
     from backproof.model.golden import Golden
@@ -28,7 +29,7 @@ CHECKOUT = _PACKAGE.parents[1] / "goldens"
 
 def matches(id: str, glob: str) -> bool:
     """A family's name is short for `<family>/*`."""
-    return fnmatchcase(id, glob) or id.partition("/")[0] == glob.removesuffix("/")
+    return fnmatchcase(id, glob) or family_of(id) == glob.removesuffix("/")
 
 
 def select(ids: Sequence[str], globs: Iterable[str]) -> list[str]:
@@ -37,7 +38,7 @@ def select(ids: Sequence[str], globs: Iterable[str]) -> list[str]:
     for glob in globs:
         found = [id for id in ids if matches(id, glob)]
         if not found:
-            families = sorted({id.partition("/")[0] for id in ids})
+            families = sorted(set(map(family_of, ids)))
             hint = did_you_mean(glob, [*ids, *families]) or f" Families: {', '.join(families)}."
             raise BackproofError(f"no case matches {glob!r}.{hint}")
         chosen.update(found)
@@ -51,6 +52,10 @@ class Suite:
     @cached_property
     def manifest(self) -> Manifest:
         return read_manifest(self.folder)
+
+    @cached_property
+    def editions(self) -> Editions:
+        return Editions(self.folder)
 
     def on_disk(self) -> list[str]:
         ids = (f"{path.parent.name}/{path.stem}" for path in self.folder.glob("[!.]*/[!.]*.h5"))
@@ -110,6 +115,8 @@ class Suite:
             manifest = read_manifest(self.folder)
             if id in manifest:
                 write_manifest(self.folder, manifest | {id: manifest[id] | {digest}})
+            elif not path.exists():
+                self.editions.add(id)
             write_atomically(path, data)
             self.manifest = manifest | {id: {digest}}
             write_manifest(self.folder, self.manifest)

@@ -2,33 +2,68 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from backproof.tensors.roles import ROLES, Role
 
 T = TypeVar("T")
+_UNKNOWN = Role()
 
 # An id becomes a path, so it has two parts and neither can be `..`.
 CASE_ID = re.compile(r"[A-Za-z0-9_][\w.+-]{0,63}/[A-Za-z0-9_][\w.+-]{0,159}", re.ASCII)
 WORD = re.compile(r"[A-Za-z_][\w-]{0,63}", re.ASCII)
 
 
-def role_of(tensor: str) -> str:
-    return tensor.split("/")[1] if "/" in tensor else tensor
+class Name(NamedTuple):
+    """The parts of a name such as `lstm/slot/bias_l0.m`, in their order."""
+
+    node: str
+    role: str
+    tensor: str
+    part: str
 
 
-def with_role(tensor: str, role: str) -> str:
+@lru_cache(maxsize=4096)
+def parse(name: str) -> Name:
+    """The one place that takes a name apart. `loss` and `label` have only a role."""
+    node, role, rest = [*name.split("/", 2), ""][:3] if "/" in name else ("", name, "")
+    tensor, _, part = rest.partition(".")
+    return Name(node, role, tensor, part)
+
+
+def role_of(name: str) -> str:
+    return parse(name).role
+
+
+def role(name: str) -> Role:
+    """A name from a user's script may have no known role. Validation says so in its turn."""
+    return ROLES.get(parse(name).role, _UNKNOWN)
+
+
+def with_role(name: str, role: str) -> str:
     """`lstm/weight/bias_l0` with the role `grad` is `lstm/grad/bias_l0`."""
-    node, _, name = tensor.split("/")
-    return f"{node}/{role}/{name}"
+    parsed = parse(name)
+    return f"{parsed.node}/{role}/{parsed.tensor}"
 
 
-def weight_of(tensor: str) -> str:
+def weight_of(name: str) -> str:
     """Return the weight that a gradient, master or slot belongs to."""
-    return with_role(tensor, "weight").partition(".")[0]
+    return with_role(name, "weight")
 
 
-def unmastered(tensor: str) -> str:
+def gradient_of(name: str) -> str:
+    """The gradient of an input or a weight."""
+    return with_role(name, str(role(name).gradient))
+
+
+def unmastered(name: str) -> str:
     """In float32 and float64, a weight is its own master copy."""
-    return with_role(tensor, "weight") if role_of(tensor) == "master" else tensor
+    return weight_of(name) if role_of(name) == "master" else name
+
+
+def family_of(id: str) -> str:
+    return id.partition("/")[0]
 
 
 def state_name(weight: str, part: str) -> str:

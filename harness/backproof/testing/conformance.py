@@ -15,10 +15,12 @@ from backproof.diagnosis.findings import diagnose
 from backproof.gate.baseline import read_baseline
 from backproof.gate.verdict import Gate
 from backproof.judge.comparison import judge
-from backproof.reports.wording import explanation, rerun_command
+from backproof.reports.wording import explanation, left_out_note, rerun_command
 from backproof.results.case import Result
 from backproof.results.run import Report
+from backproof.runner.edition import offered_edition
 from backproof.runner.session import DEFAULT_TIMEOUT, Session
+from backproof.store.selection import Selection, select_cases
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
 from backproof.system.text import visible
@@ -28,10 +30,6 @@ from backproof.testing.locating import locate, locate_backend
 
 DIAGNOSED = 10
 """Failures that are diagnosed, each by itself. `backproof check` weighs them all together."""
-
-
-class Listed(pytest.fail.Exception):  # type: ignore[name-defined, misc]
-    """A result that the baseline lists. Any other failure of a listed case is a real one."""
 
 
 def conformance_tests(
@@ -57,46 +55,44 @@ def conformance_tests(
         backend = locate_backend(backend, home)
         suite = Suite(locate(goldens, home) if goldens else None)
         gate = Gate(read_baseline(locate(baseline, home)), suite.ids) if baseline else None
-        parameters = list(_parameters(suite, globs, dtypes, gate))
+        if not all(isinstance(glob, str) for glob in globs):
+            raise BackproofError("give each glob as a string argument of its own")
+        edition = gate.baseline.edition if gate else offered_edition(suite, [backend])
+        selection = select_cases(suite, globs, edition=edition)
+        parameters = list(_parameters(suite, selection, dtypes, gate))
     except BackproofError as error:
         raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
     run = _Run(backend, dict(options or {}), timeout, suite, gate)
 
     @pytest.mark.parametrize(("case", "dtype"), parameters)
     def test(request: pytest.FixtureRequest, case: str | None, dtype: str) -> None:
-        if gate and case is None:
-            pytest.fail("\n".join(gate.dead_globs()), pytrace=False)
-        run.test(request, str(case), dtype)
+        if case is None and gate and (dead := gate.dead_globs()):
+            pytest.fail("\n".join(dead), pytrace=False)
+        if case is None:
+            pytest.skip(left_out_note(selection.left_out, selection.edition, gated=bool(gate)))
+        run.test(request, case, dtype)
 
     return test
 
 
 def _parameters(
-    suite: Suite, globs: Sequence[str], dtypes: str | Sequence[str], gate: Gate | None
+    suite: Suite, selection: Selection, dtypes: str | Sequence[str], gate: Gate | None
 ) -> Iterator[Any]:
-    if not all(isinstance(glob, str) for glob in globs):
-        raise BackproofError("give each glob as a string argument of its own")
     asked = {dtypes} if isinstance(dtypes, str) else set(dtypes)
     if unknown := asked - {*DTYPES, "all"}:
         raise BackproofError(f"unknown dtype {min(unknown)!r}; choose from {DTYPES} or 'all'")
     pairs = [
         (id, dtype)
-        for id in suite.select(globs)
+        for id in selection.ids
         # Every case is offered in float32, which spares reading them all to collect the tests.
         for dtype in (asked if asked == {"float32"} else suite.load(id).dtypes)
         if asked & {dtype, "all"}
     ]
     if not pairs:
         raise BackproofError(f"none of these cases is offered in {' or '.join(sorted(asked))}")
-    if gate and gate.dead_globs():
+    if selection.left_out or (gate and gate.dead_globs()):
         yield pytest.param(None, "", id="baseline")
-    for id, dtype in pairs:
-        listed = [entry for entry, _ in gate.listing(id, dtype)] if gate else []
-        marks = []
-        if listed:
-            strict = any(entry.strict for entry in listed)
-            marks = [pytest.mark.xfail(reason=listed[0].reason, strict=strict, raises=Listed)]
-        yield pytest.param(id, dtype, id=f"{id}-{dtype}", marks=marks)
+    yield from (pytest.param(id, dtype, id=f"{id}-{dtype}") for id, dtype in pairs)
 
 
 def _ensure_plugin(config: pytest.Config) -> bool:
@@ -143,7 +139,7 @@ class _Run:
         if not (tallied or result.blocks or self._compares_any(request, session)):
             pytest.fail("no verdict, since no case was compared", pytrace=False)
         if result.gate == "expected":
-            raise Listed(visible(result.message), pytrace=False)
+            pytest.xfail(visible(result.reason))
         if result.blocks:
             result = session.explain_crash(result, golden.case)
             evidence = Evidence(self.suite, session.scope)

@@ -1,29 +1,36 @@
 """The tables of what Flax and optax have, and the settings under which a case runs."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from functools import partial
 from typing import Any
 
 import flax
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 
-from backproof.backends.jax import attention, convolution, dense, weightless
-from backproof.backends.jax.compiler import EFFORTS, compiled, limit_mappings
-from backproof.backends.jax.layer import Applied, Apply, JaxLayer
-from backproof.backends.jax.losses import LOSSES, mean_and_gradient
-from backproof.backends.jax.mesh import request_devices
+from backproof.backends.jax import attention, convolution, dense, recurrent, weightless
+from backproof.backends.jax.compiler import EFFORTS, limit_mappings
+from backproof.backends.jax.mesh import Devices, request_devices
 from backproof.backends.jax.optimizers import RULES
-from backproof.backends.jax.recurrent import Stack
-from backproof.backends.jax.sharded import ShardedRun
 from backproof.backends.jax.updater import OptaxUpdater
-from backproof.interface.op_backend import Loss, OpBackend, Updater, entry
-from backproof.model.case import Case
+from backproof.interface.autograd import AutogradBackend, native_steps
+from backproof.interface.tables import entry
+from backproof.interface.updater import Updater
+from backproof.interface.walk import Named
+from backproof.model.case import Case, map_arrays
+from backproof.model.options import op_of
+from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError
-from backproof.tensors.arrays import Tensors
+from backproof.tensors.arrays import Array, Tensors
 
-FUNCTIONS: dict[str, Apply] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "rnn": recurrent.stack,
+    "lstm": recurrent.stack,
+    "gru": recurrent.stack,
     "dense": dense.dense,
     "weightnorm_dense": dense.weightnorm_dense,
     "embedding": dense.embedding,
@@ -40,18 +47,32 @@ FUNCTIONS: dict[str, Apply] = {
 }
 
 
-class JaxBackend(OpBackend):
+def _apply(function: Callable[..., Any], node: Node, training: bool, **tensors: Any) -> Any:
+    """Each function takes the typed options first, and at inference no masks."""
+    op = op_of(node)
+    ignored = () if training else [name for name, port in op.inputs.items() if port.kind == "mask"]
+    return function(op, **{k: v for k, v in tensors.items() if k not in ignored})
+
+
+def _mean(terms: Callable[[Any, Any], Any], y: Any, label: Any) -> Any:
+    return terms(y, label).mean()
+
+
+class JaxBackend(AutogradBackend):
     """Runs on the CPU. Of JAX's global configuration it sets only the number of host devices.
 
     `effort=full` compiles with XLA's defaults, which takes about three times as long.
     """
 
     version = f"JAX {jax.__version__}, Flax {flax.__version__}, optax {optax.__version__}"
-    ops: Mapping[str, Callable[..., JaxLayer]] = {
-        **dict.fromkeys(("rnn", "lstm", "gru"), Stack),
-        **{name: partial(Applied, function) for name, function in FUNCTIONS.items()},
-    }
+    ops = {name: partial(_apply, function) for name, function in FUNCTIONS.items()}
     optimizers = dict.fromkeys(RULES, OptaxUpdater)
+    losses = {
+        "mse": partial(_mean, optax.losses.squared_error),
+        "sigmoid_cross_entropy": partial(_mean, optax.losses.sigmoid_binary_cross_entropy),
+        "softmax_cross_entropy": partial(_mean, optax.losses.softmax_cross_entropy),
+    }
+    devices: Devices | None = None
 
     def __init__(self, effort: str = "quick") -> None:
         if effort not in EFFORTS:
@@ -59,27 +80,42 @@ class JaxBackend(OpBackend):
         self.effort = effort
         request_devices()
 
-    def make_layer(self, node: Node, dtype: str) -> JaxLayer:
-        return entry(self.ops, node.op, "op")(node, dtype, self.effort)
+    def to_native(self, array: Array) -> Any:
+        return jax.device_put(array)
+
+    def to_numpy(self, tensor: Any) -> Array:
+        return np.asarray(tensor)
+
+    def vjp(
+        self, function: Callable[[Named], Named], primals: Named, upstream: Named
+    ) -> tuple[Named, Named]:
+        outputs, pull_back = jax.vjp(function, primals)
+        (gradients,) = pull_back(jax.tree.map(jnp.zeros_like, outputs) | upstream)
+        return outputs, self.devices.constrain(gradients) if self.devices else gradients
+
+    def compile(self, function: Callable[[Named], Named]) -> Any:
+        return jax.jit(function, compiler_options=EFFORTS[self.effort])
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
         return entry(self.optimizers, optimizer.kind, "optimizer")(optimizer, state, self.effort)
 
-    def make_loss(self, kind: str, dtype: str) -> Loss:
-        program = compiled(mean_and_gradient, self.effort, static=1)
-        return partial(program, entry(LOSSES, kind, "loss"))
-
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         limit_mappings()
-        steps: Iterator[Mapping[str, Any]]
-        if case.mesh:
-            layers = {node.name: self.make_layer(node, dtype) for node in case.nodes}
-            steps = iter(ShardedRun(case, layers, self.effort))
-        else:
-            steps = super().run(case, dtype)
+        steps = self._run_on_mesh(case, dtype) if case.mesh else super().run(case, dtype)
         for _ in case.steps:
             # With x64 on, Python numbers become float64, and optax's bias correction would be
             # more exact than its float32 users see it. Neither scope may outlast a yield.
             with jax.enable_x64(dtype == "float64"), jax.default_device("cpu"):
                 tensors = next(steps)
             yield tensors
+
+    def _run_on_mesh(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
+        """With its arrays placed, the whole step becomes one partitioned program."""
+        on_mesh = copy(self)
+        on_mesh.devices = devices = Devices(case)
+        native = map_arrays(case, devices.put)
+        held = native.weights
+        for step, tensors in zip(native.steps, native_steps(on_mesh, native, dtype), strict=True):
+            held |= step.tensors | tensors
+            placements = (devices.placement(name, held[name]) for name in placed(native, step))
+            yield jax.device_get(tensors) | {k: v for one in placements for k, v in one.items()}

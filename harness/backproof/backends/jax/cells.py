@@ -2,16 +2,16 @@
 
 A cell has one `Dense` for each gate on the input, and one on the state. Mostly just one of the
 two has a bias. The case's two biases are only ever added to each other there, so that one holds
-their sum, and its gradient is the gradient of each. The exception is the GRU's candidate, where
-the reset gate comes between them, and there Flax has both.
+their sum. In the GRU's candidate the reset gate comes between them, and there Flax has both.
 """
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
+import jax.numpy as jnp
 from flax import linen as nn
 
+from backproof.ops.recurrent import GRU, LSTM, RNN
 from backproof.tensors.arrays import Tensors
 
 Params: TypeAlias = dict[str, Tensors]
@@ -27,23 +27,14 @@ class Cell(NamedTuple):
     def to_params(self, weights: Mapping[str, Any], suffix: str) -> Params:
         """One sweep's weights as the cell's parameters. A bias that the case lacks is zeros."""
         kernel = weights[f"kernel{suffix}"]
-        zeros = np.zeros(kernel.shape[1], kernel.dtype)
+        zeros = jnp.zeros(kernel.shape[1], kernel.dtype)
         params: Params = {}
         for name, (side, part) in _PLACES.items():
-            blocks = np.split(weights.get(name + suffix, zeros), len(self.gates), axis=-1)
+            blocks = jnp.split(weights.get(name + suffix, zeros), len(self.gates), axis=-1)
             for gate, block in zip(self.gates, blocks, strict=True):
                 held = params.setdefault(self._holder(side, gate, part), {})
                 held[part] = held[part] + block if part in held else block
         return params
-
-    def from_gradients(self, gradients: Params, suffix: str) -> Tensors:
-        """The gradients of a sweep's two kernels and two biases."""
-        return {
-            name + suffix: np.concatenate(
-                [gradients[self._holder(side, gate, part)][part] for gate in self.gates], axis=-1
-            )
-            for name, (side, part) in _PLACES.items()
-        }
 
     def _holder(self, side: str, gate: str, part: str) -> str:
         if part == "bias" and side + gate not in self.biased:
@@ -58,8 +49,8 @@ _PLACES = {
     "recurrent_bias": ("h", "bias"),
 }
 
-CELLS = {
-    "rnn": Cell(nn.SimpleCell, ("",), biased=("i",)),
-    "lstm": Cell(nn.OptimizedLSTMCell, ("i", "f", "g", "o"), biased=("hi", "hf", "hg", "ho")),
-    "gru": Cell(nn.GRUCell, ("z", "r", "n"), biased=("iz", "ir", "in", "hn")),
+CELLS: dict[type, Cell] = {
+    RNN: Cell(nn.SimpleCell, ("",), biased=("i",)),
+    LSTM: Cell(nn.OptimizedLSTMCell, ("i", "f", "g", "o"), biased=("hi", "hf", "hg", "ho")),
+    GRU: Cell(nn.GRUCell, ("z", "r", "n"), biased=("iz", "ir", "in", "hn")),
 }

@@ -1,7 +1,5 @@
-"""`jax.jit` with a choice of XLA's effort. Compiling is nearly all of this backend's time."""
+"""How hard XLA works, and how many programs are kept. Compiling takes most of a run."""
 
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +18,6 @@ EFFORTS: dict[str, dict[str, Any]] = {
 _MAPPINGS = Path("/proc/self/maps")
 # Far below the limit, since counting takes time in proportion and is done for every case.
 _MAX_MAPPINGS = 10_000
-
-
-@cache
-def compiled(function: Callable[..., Any], effort: str, static: int) -> Any:
-    """The jitted function, whose first `static` arguments are part of the program."""
-    return jax.jit(function, static_argnums=range(static), compiler_options=EFFORTS[effort])
 
 
 def limit_mappings() -> None:

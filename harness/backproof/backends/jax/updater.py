@@ -1,18 +1,19 @@
 """Drive an optax transformation through a case: its state and master weights."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from backproof.backends.jax.compiler import compiled
+from backproof.backends.jax.compiler import EFFORTS
 from backproof.backends.jax.optimizers import RULES, Choice, preparation
-from backproof.interface.op_backend import Updater
+from backproof.interface.updater import Updater
+from backproof.model.options import rule_of
 from backproof.model.spec import Optimizer
-from backproof.ops import OPTIMIZERS
-from backproof.ops.declaration import declared
 from backproof.ops.optimizers import Rule
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
@@ -23,11 +24,11 @@ class OptaxUpdater(Updater):
 
     def __init__(self, optimizer: Optimizer, state: dict[str, Tensors], effort: str) -> None:
         super().__init__(optimizer, state)
-        self.update = compiled(_update, effort, static=2)
-        self.rule = declared(OPTIMIZERS, optimizer.kind, optimizer.options)
+        self.update = _compiled_update(effort)
+        self.rule = rule_of(optimizer)
         self.params = {name: parts.get("master", parts["weight"]) for name, parts in state.items()}
         smallest = max(float(jnp.finfo(value.dtype).tiny) for value in self.params.values())
-        if optimizer.options.get("epsilon", smallest) < smallest:
+        if getattr(self.rule, "epsilon", smallest) < smallest:
             raise Unsupported("optax refuses an epsilon below the dtype's smallest normal number")
         self.choice = _choose(optimizer.kind, self.rule, self.params, 0.0)
         self.held = self.choice.transformation.init(self.params)
@@ -44,7 +45,7 @@ class OptaxUpdater(Updater):
         for name, gradient in gradients.items():
             # `lazy` is about the rows of a sparse gradient, and changes nothing for a dense one.
             if isinstance(gradient, SparseRows):
-                if self.optimizer.options.get("lazy"):
+                if getattr(self.rule, "lazy", False):
                     raise Unsupported("optax has no lazy Adam")
                 raise Unsupported("optax takes only dense gradients")
             cast[name] = gradient.astype(self.params[name].dtype)
@@ -52,7 +53,7 @@ class OptaxUpdater(Updater):
             self.optimizer.kind, self.rule, self.params, self.held, cast, learning_rate
         )
         for name, parts in self.state.items():
-            value = np.asarray(self.params[name])
+            value = self.params[name]
             parts["weight"] = value.astype(parts["weight"].dtype)
             if "master" in parts:
                 parts["master"] = value
@@ -67,6 +68,11 @@ def _choose(kind: str, rule: Rule, names: Iterable[str], learning_rate: Any) -> 
     choice = RULES[kind](rule, learning_rate)
     chain = optax.chain(*preparation(rule, names), choice.transformation)
     return choice._replace(transformation=chain)
+
+
+@cache
+def _compiled_update(effort: str) -> Any:
+    return jax.jit(_update, static_argnums=(0, 1), compiler_options=EFFORTS[effort])
 
 
 # The rate is an argument, since it changes from step to step. The other hyperparameters stay

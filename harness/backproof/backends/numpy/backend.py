@@ -22,7 +22,9 @@ from backproof.backends.numpy import (
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.layer import NumpyLayer, Stored
 from backproof.backends.numpy.mesh import Mesh
-from backproof.interface.op_backend import Layer, Loss, OpBackend, Updater, entry
+from backproof.interface.op_backend import Layer, Loss, OpBackend
+from backproof.interface.tables import entry
+from backproof.interface.updater import Updater
 from backproof.model.case import Case
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
@@ -32,6 +34,7 @@ from backproof.tensors.names import with_role
 
 class NumpyBackend(OpBackend):
     version = f"NumPy {np.__version__}"
+    supported_features = ("*",)
     arithmetic: Callable[[str], Arithmetic] = Arithmetic
 
     ops: Mapping[str, type[NumpyLayer]] = {

@@ -10,7 +10,7 @@ from backproof.backends.numpy.dense import Dense
 from backproof.backends.numpy.layer import NumpyLayer
 from backproof.backends.numpy.mesh import Mesh, Rank, Splits
 from backproof.backends.numpy.vocabulary import Embedding
-from backproof.interface.op_backend import Updater
+from backproof.interface.updater import Updater
 from backproof.model.spec import Node, Optimizer
 from backproof.ops import OPS
 from backproof.ops.declaration import declared

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from backproof.backends.numpy.arithmetic import Arithmetic
-from backproof.interface.op_backend import Updater
+from backproof.interface.updater import Updater
 from backproof.model.spec import Optimizer
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
 

@@ -19,7 +19,9 @@ from backproof.backends.paddle.dynamic import DynamicLayer, DynamicUpdater
 from backproof.backends.paddle.merged import MergedUpdater
 from backproof.backends.paddle.module import Module
 from backproof.backends.paddle.static import StaticLayer, StaticUpdater
-from backproof.interface.op_backend import Layer, Loss, OpBackend, Updater, entry
+from backproof.interface.op_backend import Layer, Loss, OpBackend
+from backproof.interface.tables import entry
+from backproof.interface.updater import Updater
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported

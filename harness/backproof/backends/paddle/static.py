@@ -14,7 +14,8 @@ import paddle
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module, Values
 from backproof.backends.paddle.optimizers import recipe_for
-from backproof.interface.op_backend import Layer, Updater
+from backproof.interface.op_backend import Layer
+from backproof.interface.updater import Updater
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors

@@ -23,7 +23,9 @@ from backproof.backends.torch.ranks import Ranks
 from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.updater import Implementation
-from backproof.interface.op_backend import Loss, OpBackend, Updater, entry
+from backproof.interface.op_backend import Loss, OpBackend
+from backproof.interface.tables import entry
+from backproof.interface.updater import Updater
 from backproof.model.case import Case
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported

@@ -16,7 +16,9 @@ from backproof.backends.torch.layer import TorchLayer, Values, gradient
 from backproof.backends.torch.mesh import Mesh, Piece
 from backproof.backends.torch.recurrent import Recurrent
 from backproof.backends.torch.tensors import to_array
-from backproof.interface.op_backend import Layer, Loss, OpBackend, Updater, entry
+from backproof.interface.op_backend import Layer, Loss, OpBackend
+from backproof.interface.tables import entry
+from backproof.interface.updater import Updater
 from backproof.model.case import Case
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer

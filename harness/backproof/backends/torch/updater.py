@@ -9,7 +9,7 @@ import torch
 
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.tensors import to_tensor
-from backproof.interface.op_backend import Updater
+from backproof.interface.updater import Updater
 from backproof.model.spec import Optimizer
 from backproof.ops import OPTIMIZERS
 from backproof.ops.declaration import declared

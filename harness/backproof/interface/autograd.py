@@ -1,0 +1,97 @@
+"""A backend for a framework with autograd: the whole graph is one function of native tensors."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from backproof.interface.tables import TableBackend, entry, updater_for
+from backproof.interface.walk import Named, forward_pass, run_steps
+from backproof.model.case import Case, Step, map_arrays
+from backproof.model.spec import Node
+from backproof.ops import OPS
+from backproof.system.errors import Unsupported
+from backproof.tensors.arrays import Array
+from backproof.tensors.dtypes import numpy_dtype
+from backproof.tensors.names import gradient_of, parse, role_of, with_role
+
+
+class AutogradBackend(TableBackend):
+    """Fill in the three tables and three methods. All of them work on the framework's tensors.
+
+    An op is `function(node, training, **tensors)`, which takes the node's inputs and weights by
+    name and returns `y`, or several outputs by name. A loss is `function(y, label)`.
+    """
+
+    @abstractmethod
+    def to_native(self, array: Array) -> Any:
+        """A tensor of the framework with the array's values and dtype."""
+
+    @abstractmethod
+    def to_numpy(self, tensor: Any) -> Array:
+        """The tensor's values, in any floating-point dtype that holds them exactly."""
+
+    @abstractmethod
+    def vjp(
+        self, function: Callable[[Named], Named], primals: Named, upstream: Named
+    ) -> tuple[Named, Named]:
+        """Return `function(primals)`, and the gradient of each primal under its name.
+
+        `upstream` has the gradients of some of the outputs. Those of the others are zero.
+        """
+
+    def compile(self, function: Callable[[Named], Named]) -> Callable[[Named], Named]:
+        """Override this to compile both passes of a step, which take and return tensors by name."""
+        return function
+
+    def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
+        if case.mesh:
+            raise Unsupported("no sharding")
+        native = map_arrays(case, lambda _, array: self.to_native(array))
+        for tensors in native_steps(self, native, dtype):
+            yield {name: self.to_numpy(tensor) for name, tensor in tensors.items()}
+
+
+def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[Named]:
+    """Run a case whose arrays are the framework's own, and yield tensors of that type."""
+    trains = backend.scope == "training"
+    functions = {node.name: entry(backend.ops, node.op, "op") for node in case.nodes}
+    loss = entry(backend.losses, case.loss, "loss") if case.loss and trains else None
+    ports = {node.name: OPS[node.op].inputs for node in case.nodes}
+
+    def apply(training: bool, node: Node, inputs: Named, weights: Named) -> Mapping[str, Any]:
+        found = functions[node.name](node, training, **inputs, **weights)
+        return found if isinstance(found, Mapping) else {"y": found}
+
+    def forward(training: bool, given: Named) -> Named:
+        outputs = forward_pass(case, given, partial(apply, training))
+        if loss and "label" in given:
+            outputs["loss"] = loss(outputs[f"{case.nodes[-1].name}/output/y"], given["label"])
+        return outputs
+
+    def both_passes(variables: tuple[str, ...], given: Named) -> Named:
+        upstream = {with_role(k, "output"): v for k, v in given.items() if role_of(k) == "upstream"}
+        if "label" in given:
+            upstream["loss"] = backend.to_native(np.ones((), numpy_dtype(dtype)))
+        primals = {name: given[name] for name in variables}
+        outputs, found = backend.vjp(lambda moved: forward(True, given | moved), primals, upstream)
+        return outputs | {gradient_of(name): gradient for name, gradient in found.items()}
+
+    @cache
+    def program(training: bool, variables: tuple[str, ...] | None) -> Callable[[Named], Named]:
+        step = partial(forward, training) if variables is None else partial(both_passes, variables)
+        return backend.compile(step)
+
+    def differentiable(name: str) -> bool:
+        node, role, tensor, _ = parse(name)
+        return role == "input" and ports[node][tensor].differentiable
+
+    def passes(step: Step, weights: Named, state: Named) -> tuple[Named, Named]:
+        backward = trains and step.differentiates
+        variables = (*filter(differentiable, step.tensors), *weights) if backward else None
+        tensors = dict(program(step.mode == "train", variables)(step.tensors | weights | state))
+        return tensors, {name: tensors[gradient_of(name)] for name in weights if backward}
+
+    return run_steps(case, passes, updater_for(backend, case))

@@ -1,0 +1,60 @@
+"""The step loop and the walk through the graph, for tensors of any type."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from backproof.interface.updater import Updater
+from backproof.model.case import Case, Step
+from backproof.model.spec import Node
+from backproof.ops import OPS
+from backproof.system.errors import Malformed
+from backproof.tensors.names import qualify, select, state_name
+
+Named: TypeAlias = dict[str, Any]
+Passes: TypeAlias = Callable[[Step, Named, Named], tuple[Named, Named]]
+"""Takes a step, the weights and the carried inputs. Returns the tensors of both passes, and the
+gradients for the optimizer under their weights' names."""
+
+
+def run_steps(case: Case, passes: Passes, updater: Updater | None) -> Iterator[Named]:
+    weights, tensors = case.weights, dict[str, Any]()
+    for step in case.steps:
+        if case.nodes:
+            tensors, gradients = passes(step, weights, carried(case, tensors) if step.carry else {})
+        else:
+            tensors, gradients = {}, case.gradients(step)
+        if updater and step.learning_rate is not None:
+            state = updater.step(gradients, step.learning_rate)
+            expect_mapping(state, f"step() of {type(updater).__name__}", "states by weight")
+            for name, parts in state.items():
+                expect_mapping(parts, f"step(), for {name},", "`weight` and any slots")
+                tensors |= {state_name(name, part): value for part, value in parts.items()}
+            weights = {name: parts["weight"] for name, parts in state.items()}
+        yield tensors
+
+
+def carried(case: Case, previous: Mapping[str, Any]) -> Named:
+    """The inputs that the previous step's outputs fill."""
+    return {
+        f"{node.name}/input/{port}": previous[f"{node.name}/output/{output}"]
+        for node in case.nodes
+        for port, output in OPS[node.op].carries.items()
+    }
+
+
+def forward_pass(
+    case: Case, given: Named, apply: Callable[[Node, Named, Named], Mapping[str, Any]]
+) -> Named:
+    """Call `apply(node, inputs, weights)` on each node, and return all their outputs."""
+    outputs: Named = {}
+    for node in case.nodes:
+        inputs = select(given, node.name, "input")
+        inputs |= {port: outputs[source] for port, source in node.sources.items()}
+        found = apply(node, inputs, select(given, node.name, "weight"))
+        outputs |= qualify(found, node.name, "output")
+    return outputs
+
+
+def expect_mapping(value: object, method: str, contents: str) -> None:
+    if not isinstance(value, Mapping):
+        raise Malformed(f"{method} must return a mapping of {contents}, not {type(value).__name__}")
