@@ -51,11 +51,11 @@ class AutogradBackend(TableBackend):
             raise Unsupported("no sharding")
         native = map_arrays(case, lambda _, array: self.to_native(array))
         for tensors in native_steps(self, native, dtype):
-            yield {name: self.to_numpy(tensor) for name, tensor in tensors.items()}
+            yield {k: v if role_of(k) == "grad" else self.to_numpy(v) for k, v in tensors.items()}
 
 
 def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[Named]:
-    """Run a case whose arrays are the framework's own, and yield tensors of that type."""
+    """Run a case whose arrays are the framework's own. What it yields is too, but for `grad`."""
     trains = backend.scope == "training"
     functions = {node.name: entry(backend.ops, node.op, "op") for node in case.nodes}
     loss = entry(backend.losses, case.loss, "loss") if case.loss and trains else None
@@ -92,6 +92,9 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
         backward = trains and step.differentiates
         variables = (*filter(differentiable, step.tensors), *weights) if backward else None
         tensors = dict(program(step.mode == "train", variables)(step.tensors | weights | state))
-        return tensors, {name: tensors[gradient_of(name)] for name in weights if backward}
+        gradients = {name: tensors[gradient_of(name)] for name in weights if backward}
+        # An optimizer may scale or clip its gradients in place, so they are read first.
+        read = {gradient_of(k): np.array(backend.to_numpy(v)) for k, v in gradients.items()}
+        return tensors | read, gradients
 
     return run_steps(case, passes, updater_for(backend, case))

@@ -17,6 +17,7 @@ from backproof.backends.torch import (
     weightless,
 )
 from backproof.backends.torch.devices import cuda_precision, find_device, has_dtype
+from backproof.backends.torch.graph import GraphRun
 from backproof.backends.torch.layer import TorchLayer
 from backproof.backends.torch.losses import TorchLoss
 from backproof.backends.torch.ranks import Ranks
@@ -27,8 +28,9 @@ from backproof.interface.op_backend import Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.model.case import Case
+from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
-from backproof.system.errors import Unsupported
+from backproof.system.errors import BackproofError, Unsupported
 from backproof.tensors.arrays import Tensors
 
 
@@ -71,7 +73,10 @@ class TorchBackend(OpBackend):
         "softmax_cross_entropy": losses.softmax_cross_entropy,
     }
 
-    def __init__(self, device: str = "cpu", tf32: str = "off") -> None:
+    def __init__(self, device: str = "cpu", tf32: str = "off", mode: str = "layers") -> None:
+        if mode not in ("layers", "graph"):
+            raise BackproofError(f"the option mode is layers or graph, not {mode!r}")
+        self.mode = mode
         self.device = find_device(device)
         self.precision = cuda_precision(tf32, self.device)
         self.dtypes = tuple(dtype for dtype in self.dtypes if has_dtype(self.device, dtype))
@@ -84,7 +89,9 @@ class TorchBackend(OpBackend):
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if not case.mesh:
-            return self._under_settings(super().run(case, dtype))
+            whole = self.mode == "graph" and case.nodes
+            run = GraphRun(self, dtype).run if whole else super().run
+            return self._under_settings(run(case, dtype))
         if self.device.type != "cpu":
             raise Unsupported("the gloo ranks run on the CPU")
         return self.ranks.run(self.implementation, case, dtype)
@@ -103,7 +110,7 @@ class TorchBackend(OpBackend):
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
         rule = entry(self.optimizers, optimizer.kind, "optimizer")
-        if optimizer.options.get("lazy"):
+        if getattr(rule_of(optimizer), "lazy", False):
             rule = optimizers.SparseAdam
         return rule(optimizer, state, self.site, self.implementation)
 

@@ -7,11 +7,11 @@ from torch.nn import functional
 
 from backproof.backends.torch.activations import activation
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
-from backproof.ops import convolution
-from backproof.tensors.arrays import Tensors
+from backproof.ops import convolution as ops
 
 
 class Window(TorchLayer):
+    op: ops.Window
     kinds: tuple[type[torch.nn.Module], ...]
     """The modules for one, two and three spatial axes."""
 
@@ -22,26 +22,26 @@ class Window(TorchLayer):
         """Run the module on an `x` that has its channels first."""
         raise NotImplementedError
 
-    def build(self, weights: Tensors) -> torch.nn.Module:
-        options, rank = self.options, len(self.options["kernel_size"])
+    def build(self, weights: Values) -> torch.nn.Module:
+        op, rank = self.op, len(self.op.kernel_size)
         self.layouts = {
             "kernel": Layout("0.weight", (rank + 1, rank, *range(rank))),
             "bias": Layout("0.bias", (0,)),
         }
         module = self.kinds[rank - 1](
-            out_channels=options["filters"],
-            kernel_size=options["kernel_size"],
-            stride=options["strides"],
-            dilation=options["dilation"],
-            groups=options["groups"],
-            bias=options["bias"],
+            out_channels=op.filters,
+            kernel_size=op.kernel_size,
+            stride=op.strides,
+            dilation=op.dilation,
+            groups=op.groups,
+            bias=op.bias,
             **self.arguments(weights["kernel"].shape),
             **self.factory,
         )
-        return torch.nn.ModuleList([module, activation(options["activation"])])
+        return torch.nn.ModuleList([module, activation(op.activation)])
 
     def call(self, inputs: Values) -> Values:
-        channels = 1 if self.options["channels_first"] else -1
+        channels = 1 if self.op.channels_first else -1
         module, finish = self.module
         return {
             "y": finish(self.slide(module, inputs["x"].movedim(channels, 1))).movedim(1, channels)
@@ -49,31 +49,33 @@ class Window(TorchLayer):
 
 
 class Conv(Window):
+    op: ops.Conv
     kinds = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
     def own_padding(self) -> str | list[int] | None:
         """The module pads both sides alike, or as `same` where there is no stride."""
-        padding: str | convolution.Pads = self.options["padding"]
+        padding = self.op.padding
         if isinstance(padding, str):
-            return padding if padding == "valid" or max(self.options["strides"]) == 1 else None
+            return padding if padding == "valid" or max(self.op.strides) == 1 else None
         even = all(before == after for before, after in padding)
         return [before for before, _ in padding] if even else None
 
     def arguments(self, kernel: tuple[int, ...]) -> dict[str, Any]:
-        channels = {"in_channels": kernel[-2] * self.options["groups"]}
+        channels = {"in_channels": kernel[-2] * self.op.groups}
         if (padding := self.own_padding()) is None:
             return channels
-        return {**channels, "padding": padding, "padding_mode": self.options["padding_mode"]}
+        return {**channels, "padding": padding, "padding_mode": self.op.padding_mode}
 
     def slide(self, module: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
         if self.own_padding() is None:
-            pads = convolution.Conv(**self.options).pads(x.shape[2:])
-            mode = self.options["padding_mode"].replace("zeros", "constant")
+            pads = self.op.pads(x.shape[2:])
+            mode = self.op.padding_mode.replace("zeros", "constant")
             x = functional.pad(x, [amount for pair in pads[::-1] for amount in pair], mode)
         return module(x)
 
 
 class ConvTranspose(Window):
+    op: ops.ConvTranspose
     kinds = (torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d, torch.nn.ConvTranspose3d)
 
     def arguments(self, kernel: tuple[int, ...]) -> dict[str, Any]:
@@ -84,7 +86,7 @@ class ConvTranspose(Window):
 
         It cuts as much as that allows, and slicing takes the rest.
         """
-        op, sizes = convolution.ConvTranspose(**self.options), x.shape[2:]
+        op, sizes = self.op, x.shape[2:]
         padding, output_size, kept = [], [], []
         for n, extent, stride, (before, _), wanted in zip(
             sizes, op.extents, op.strides, op.crops(sizes), op.output_sizes(sizes), strict=True
@@ -102,14 +104,15 @@ class ConvTranspose(Window):
 class RowConv(TorchLayer):
     """A depthwise `Conv1d` over an input that is padded at the end."""
 
+    op: ops.RowConv
     layouts = {"kernel": Layout("1.weight", (1, None, 0))}
 
-    def build(self, weights: Tensors) -> torch.nn.Module:
+    def build(self, weights: Values) -> torch.nn.Module:
         context, size = weights["kernel"].shape
         return torch.nn.Sequential(
             torch.nn.ZeroPad1d((0, context - 1)),
             torch.nn.Conv1d(size, size, context, groups=size, bias=False, **self.factory),
-            activation(self.options["activation"]),
+            activation(self.op.activation),
         )
 
     def call(self, inputs: Values) -> Values:

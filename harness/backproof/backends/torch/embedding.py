@@ -3,20 +3,21 @@
 import torch
 
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
+from backproof.ops import vocabulary as ops
 from backproof.system.errors import Unsupported
-from backproof.tensors.arrays import Tensors
 
 
 class Embedding(TorchLayer):
+    op: ops.Embedding
     layouts = {"table": Layout("weight", (0, 1))}
 
-    def build(self, weights: Tensors) -> torch.nn.Module:
-        if self.options["padding_output"] != "stored":
+    def build(self, weights: Values) -> torch.nn.Module:
+        if self.op.padding_output != "stored":
             raise Unsupported("PyTorch's Embedding outputs the stored padding row")
         return torch.nn.Embedding(
             *weights["table"].shape,
-            padding_idx=self.options["padding_index"],
-            sparse=self.options["sparse"],
+            padding_idx=self.op.padding_index,
+            sparse=self.op.sparse,
             **self.factory,
         )
 

@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.backends.torch.tensors import to_array, to_gradient, to_tensor
 from backproof.interface.op_backend import Layer
+from backproof.model.options import op_of
 from backproof.model.spec import Node
-from backproof.ops import OPS
+from backproof.ops.declaration import Op
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 Values: TypeAlias = dict[str, torch.Tensor]
@@ -22,8 +23,12 @@ class Layout(NamedTuple):
     axes: tuple[int | None, ...]
     """For each axis of the parameter, that of the weight, or None for an added one of size 1."""
 
-    def to_torch(self, weight: Array) -> Array:
-        return np.expand_dims(weight.transpose(self.order), self.added)
+    def to_torch(self, weight: torch.Tensor) -> torch.Tensor:
+        if self.order != sorted(self.order):  # A sparse gradient cannot pass through `permute`.
+            weight = weight.permute(self.order)
+        for place in self.added:
+            weight = weight.unsqueeze(place)
+        return weight.contiguous()
 
     def from_torch(self, parameter: Array) -> Array:
         return parameter.squeeze(self.added).transpose(np.argsort(self.order))
@@ -38,21 +43,22 @@ class Layout(NamedTuple):
 
 
 class TorchLayer(Layer):
+    op: Op
     layouts: Mapping[str, Layout] = {}
 
     def __init__(self, node: Node, dtype: str, device: torch.device) -> None:
         super().__init__(node, dtype)
-        self.options = node.options
+        self.op = op_of(node)
         self.device = device
         self.factory = {"device": device, "dtype": getattr(torch, dtype)}
         """The keyword arguments that place a new module."""
         self.module: torch.nn.Module = None
 
-    def build(self, weights: Tensors) -> torch.nn.Module:
+    def build(self, weights: Values) -> torch.nn.Module:
         """Make the module that holds the parameters, once for the case."""
         return torch.nn.Module()
 
-    def to_torch(self, weights: Tensors) -> Tensors:
+    def to_torch(self, weights: Values) -> Values:
         """The weights under the names and in the layouts of the module's parameters."""
         return {
             self.layouts[name].parameter: self.layouts[name].to_torch(value)
@@ -70,20 +76,30 @@ class TorchLayer(Layer):
     def call(self, inputs: Values) -> Values:
         return {"y": self.module(inputs["x"])}
 
-    def prepare(self, weights: Tensors, training: bool) -> None:
+    def call_with(self, parameters: Values, inputs: Values) -> Values:
+        """`call`, with these tensors in place of the module's parameters."""
+        whole = torch.nn.Module()
+        whole.module, whole.forward = self.module, self.call
+        named = {f"module.{name}": value for name, value in parameters.items()}
+        outputs: Values = torch.func.functional_call(whole, named, (inputs,))
+        return outputs
+
+    def prepare(self, weights: Values, training: bool) -> Values:
+        """Make the module ready for a step, and return the values for its parameters."""
         if self.module is None:
             self.module = self.build(weights)
-        self.module.load_state_dict(self.tensors(self.to_torch(weights)))
-        self.module.zero_grad()
         # cuDNN has a recurrent backward pass only after a forward pass in train mode.
         self.module.train(training)
+        return self.to_torch(weights)
 
     def watch(self, given: Values) -> None:
-        ports = OPS[self.node.op].inputs
-        self.leaves = {k: v.requires_grad_() for k, v in given.items() if ports[k].kind == "real"}
+        ports = self.op.inputs
+        self.leaves = {k: v.requires_grad_() for k, v in given.items() if ports[k].differentiable}
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        self.prepare(weights, training)
+        parameters = self.prepare(self.tensors(weights), training)
+        self.module.load_state_dict(parameters)
+        self.module.zero_grad()
         self.watch(given := self.tensors(inputs))
         with torch.set_grad_enabled(training):
             self.outputs = self.call(given)
@@ -99,12 +115,10 @@ class TorchLayer(Layer):
         rows: dict[str, Gradient] = {}
         weights = {layout.parameter: name for name, layout in self.layouts.items()}
         for name, parameter in self.module.named_parameters():
-            if (found := gradient(parameter)).is_sparse:
-                # Repeated rows stay apart, since summing them is the optimizer's work.
-                indices, values = to_array(found._indices()[0]), to_array(found._values())
-                rows[weights[name]] = SparseRows(indices, values, tuple(found.shape))
+            if isinstance(found := to_gradient(gradient(parameter)), SparseRows):
+                rows[weights[name]] = found
             else:
-                gradients[name] = to_array(found)
+                gradients[name] = found
         inputs = {name: to_array(gradient(leaf)) for name, leaf in self.leaves.items()}
         return {**inputs, **self.from_torch(gradients), **rows}
 

@@ -1,45 +1,46 @@
 """Each update rule's arguments and slots in `torch.optim`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from backproof.backends.torch.updater import TorchUpdater
+from backproof.ops import optimizers as ops
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Gradient, SparseRows
 
 
-def _momentum(options: Mapping[str, Any]) -> Any:
-    if options["momentum"] and options["rate_placement"] != "outside":
+def _momentum(rule: ops.SGD | ops.RMSprop) -> float:
+    if rule.momentum and rule.rate_placement != "outside":
         raise Unsupported("PyTorch keeps the learning rate outside the velocity")
-    return options["momentum"]
+    return rule.momentum
 
 
-def _root_epsilon(options: Mapping[str, Any]) -> Any:
-    if options["epsilon_placement"] != "outside":
+def _root_epsilon(rule: ops.RMSprop | ops.Adagrad) -> float:
+    if rule.epsilon_placement != "outside":
         raise Unsupported("PyTorch's RMSprop and Adagrad add epsilon outside the root")
-    return options["epsilon"]
+    return rule.epsilon
 
 
-def _moments(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {"betas": (options["beta1"], options["beta2"]), "eps": options["epsilon"]}
+def _moments(rule: ops.Moments) -> dict[str, Any]:
+    return {"betas": (rule.beta1, rule.beta2), "eps": rule.epsilon}
 
 
 class SGD(TorchUpdater):
+    rule: ops.SGD
     kind = torch.optim.SGD
     slots = {"velocity": "momentum_buffer"}
     has_fused = has_sparse = True
 
     def arguments(self) -> dict[str, Any]:
-        return {"momentum": _momentum(self.options), "nesterov": self.options["nesterov"]}
+        return {"momentum": _momentum(self.rule), "nesterov": self.rule.nesterov}
 
     def decay_arguments(self) -> dict[str, Any]:
-        if self.options["momentum"]:
+        if self.rule.momentum:
             return super().decay_arguments()
         # Without a velocity the two kinds of decay are the same thing.
-        return {"weight_decay": self.options["l2"] + self.options["weight_decay"]}
+        return {"weight_decay": self.rule.l2 + self.rule.weight_decay}
 
     def counters(self) -> dict[str, torch.Tensor]:
         return {}
@@ -47,35 +48,37 @@ class SGD(TorchUpdater):
     def gradient(self, name: str, given: Gradient) -> torch.Tensor:
         tensor = super().gradient(name, given)
         half_on_cpu = tensor.dtype == torch.float16 and tensor.is_cpu
-        if tensor.is_sparse and half_on_cpu and self.options["momentum"]:
+        if tensor.is_sparse and half_on_cpu and self.rule.momentum:
             raise Unsupported("PyTorch has no CPU kernel to add to a sparse float16 velocity")
         return tensor
 
 
 class Decoupling(TorchUpdater):
     def decay_arguments(self) -> dict[str, Any]:
-        l2, decay = self.options["l2"], self.options["weight_decay"]
+        l2, decay = self.rule.l2, self.rule.weight_decay
         if l2 and decay:
             raise Unsupported("PyTorch's weight decay is an L2 term or decoupled, not both")
         return {"weight_decay": l2 or decay, "decoupled_weight_decay": bool(decay)}
 
 
 class Adam(Decoupling):
+    rule: ops.Adam
     kind = torch.optim.Adam
     slots = {"m": "exp_avg", "v": "exp_avg_sq", "v_max": "max_exp_avg_sq"}
     has_fused = True
 
     def arguments(self) -> dict[str, Any]:
-        if self.options["epsilon_placement"] != "corrected":
+        if self.rule.epsilon_placement != "corrected":
             raise Unsupported("PyTorch's Adam adds epsilon to the corrected root")
-        if self.options["amsgrad"] == "corrected":
+        if self.rule.amsgrad == "corrected":
             raise Unsupported("PyTorch's AMSGrad keeps the maximum of the raw v")
-        return _moments(self.options) | {"amsgrad": self.options["amsgrad"] == "raw"}
+        return _moments(self.rule) | {"amsgrad": self.rule.amsgrad == "raw"}
 
 
 class SparseAdam(TorchUpdater):
     """Adam with `lazy`."""
 
+    rule: ops.Adam
     kind = torch.optim.SparseAdam
     slots = {"m": "exp_avg", "v": "exp_avg_sq"}
     has_sparse = True
@@ -86,17 +89,17 @@ class SparseAdam(TorchUpdater):
         return {}
 
     def arguments(self) -> dict[str, Any]:
-        if self.options["epsilon_placement"] != "uncorrected":
+        if self.rule.epsilon_placement != "uncorrected":
             raise Unsupported("PyTorch's SparseAdam adds epsilon to the uncorrected root")
-        if self.options["amsgrad"] != "off" or not self.takes_sparse:
+        if self.rule.amsgrad != "off" or not self.takes_sparse:
             raise Unsupported("PyTorch's SparseAdam has no AMSGrad, weight decay or clipping")
-        return _moments(self.options)
+        return _moments(self.rule)
 
     def decay_arguments(self) -> dict[str, Any]:
         return {}
 
-    def counters(self) -> dict[str, torch.Tensor]:
-        return {"step": self.options["initial_step"]}
+    def counters(self) -> dict[str, Any]:
+        return {"step": self.rule.initial_step}
 
     def gradient(self, name: str, given: Gradient) -> torch.Tensor:
         if not isinstance(given, SparseRows):  # It is refused unless it comes as a list of rows.
@@ -105,61 +108,66 @@ class SparseAdam(TorchUpdater):
 
 
 class Adamax(TorchUpdater):
+    rule: ops.Adamax
     kind = torch.optim.Adamax
     slots = {"m": "exp_avg", "u": "exp_inf"}
 
     def arguments(self) -> dict[str, Any]:
-        if self.options["epsilon_placement"] != "gradient":
+        if self.rule.epsilon_placement != "gradient":
             raise Unsupported("PyTorch's Adamax adds epsilon to the gradient's size")
-        return _moments(self.options)
+        return _moments(self.rule)
 
 
 class Nadam(Decoupling):
+    rule: ops.Nadam
     kind = torch.optim.NAdam
     slots = {"m": "exp_avg", "v": "exp_avg_sq"}
 
     def arguments(self) -> dict[str, Any]:
-        if not self.options["momentum_decay"]:
+        if not self.rule.momentum_decay:
             raise Unsupported("PyTorch's NAdam always has a momentum schedule")
-        return _moments(self.options) | {"momentum_decay": self.options["momentum_decay"]}
+        return _moments(self.rule) | {"momentum_decay": self.rule.momentum_decay}
 
     def counters(self) -> dict[str, torch.Tensor]:
         """A case does not give the product of past momenta, so PyTorch takes those steps."""
         scratch = torch.zeros(1)
         scratch.grad = torch.zeros(1)
         engine = self.kind([scratch], **self.arguments())
-        for _ in range(self.options["initial_step"]):
+        for _ in range(self.rule.initial_step):
             engine.step()
         product = engine.state[scratch].get("mu_product", torch.tensor(1.0))
         return super().counters() | {"mu_product": product}
 
 
 class RMSprop(TorchUpdater):
+    rule: ops.RMSprop
     kind = torch.optim.RMSprop
     slots = {"v": "square_avg", "mean": "grad_avg", "velocity": "momentum_buffer"}
 
     def arguments(self) -> dict[str, Any]:
         return {
-            "alpha": self.options["rho"],
-            "eps": _root_epsilon(self.options),
-            "centered": self.options["centered"],
-            "momentum": _momentum(self.options),
+            "alpha": self.rule.rho,
+            "eps": _root_epsilon(self.rule),
+            "centered": self.rule.centered,
+            "momentum": _momentum(self.rule),
         }
 
 
 class Adagrad(TorchUpdater):
+    rule: ops.Adagrad
     kind = torch.optim.Adagrad
     slots = {"accumulator": "sum"}
     has_fused = has_sparse = True
 
     def arguments(self) -> dict[str, Any]:
-        start = self.options["initial_accumulator"]
-        return {"eps": _root_epsilon(self.options), "initial_accumulator_value": start}
+        start = self.rule.initial_accumulator
+        return {"eps": _root_epsilon(self.rule), "initial_accumulator_value": start}
 
 
 class Adadelta(TorchUpdater):
+    rule: ops.Adadelta
     kind = torch.optim.Adadelta
     slots = {"v": "square_avg", "u": "acc_delta"}
 
     def arguments(self) -> dict[str, Any]:
-        return {"rho": self.options["rho"], "eps": self.options["epsilon"]}
+        return {"rho": self.rule.rho, "eps": self.rule.epsilon}

@@ -3,13 +3,12 @@
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
-from backproof.layouts import SweepWeights, from_sweeps, to_sweeps
-from backproof.ops.recurrent import sweep_suffixes
+from backproof.layouts import GATE_ORDERS, SweepWeights, from_sweeps
+from backproof.ops import recurrent as ops
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Tensors
 
@@ -24,31 +23,33 @@ class Recurrent(TorchLayer):
     weights, and its results are dropped.
     """
 
+    op: ops.Recurrent
     kind: type[torch.nn.RNNBase]
     states: tuple[str, ...] = ("h",)
 
     def cell_arguments(self) -> dict[str, Any]:
-        if (self.options["activation"], self.options["gate_activation"]) != ("tanh", "sigmoid"):
+        assert isinstance(self.op, ops.Gated)
+        if (self.op.activation, self.op.gate_activation) != ("tanh", "sigmoid"):
             raise Unsupported("PyTorch's LSTM and GRU have fixed activations")
         return {}
 
-    def build(self, weights: Tensors) -> torch.nn.Module:
-        options = self.options
-        if options["recurrent_dropout"]:
+    def build(self, weights: Values) -> torch.nn.Module:
+        op = self.op
+        if op.recurrent_dropout:
             raise Unsupported("PyTorch has no dropout on the recurrent state")
-        self.reverse = options["direction"] == "reverse"
-        self.directions = 2 if options["direction"] == "bidirectional" else 1
-        depth = 1 if self.reverse or options["dropout"] else options["layers"]
+        self.reverse = op.direction == "reverse"
+        self.directions = 2 if op.direction == "bidirectional" else 1
+        depth = 1 if self.reverse or op.dropout else op.layers
         ends = {"forward": [""], "reverse": ["_reverse"], "bidirectional": ["", "_reverse"]}
         self.names = [
             [
                 f"{layer // depth}.{field}_l{layer % depth}{end}"
-                for field in SweepWeights._fields[: 4 if options["biases"] else 2]
+                for field in SweepWeights._fields[: 4 if op.biases else 2]
             ]
-            for layer in range(options["layers"])
-            for end in ends[options["direction"]]
+            for layer in range(op.layers)
+            for end in ends[op.direction]
         ]
-        suffixes = chain(*sweep_suffixes(options["layers"], options["direction"]))
+        suffixes = chain(*ops.sweep_suffixes(op.layers, op.direction))
         self.layouts = {
             weight + suffix: Layout(name, axes)
             for suffix, names in zip(suffixes, self.names, strict=True)
@@ -57,24 +58,28 @@ class Recurrent(TorchLayer):
         return torch.nn.ModuleList(
             self.kind(
                 len(weights[f"kernel_l{first}"]),
-                options["units"],
+                op.units,
                 num_layers=depth,
-                bias=bool(options["biases"]),
-                batch_first=not options["time_major"],
-                bidirectional=options["direction"] != "forward",
+                bias=bool(op.biases),
+                batch_first=not op.time_major,
+                bidirectional=op.direction != "forward",
                 **self.cell_arguments(),
                 **self.factory,
             )
-            for first in range(0, options["layers"], depth)
+            for first in range(0, op.layers, depth)
         )
 
-    def to_torch(self, weights: Tensors) -> Tensors:
-        parameters: Tensors = {}
-        for names, sweep in zip(self.names, to_sweeps(self.node, weights, "torch"), strict=True):
-            parameters.update(zip(names, sweep, strict=False))
+    def to_torch(self, weights: Values) -> Values:
+        ours, theirs = self.op.gates, GATE_ORDERS["torch"][self.node.op]
+        parameters: Values = {}
+        for name, value in super().to_torch(weights).items():
+            gates = dict(zip(ours, value.chunk(len(ours)), strict=True))
+            parameters[name] = torch.cat([gates[gate] for gate in theirs])
+            if self.op.biases == 1 and value.ndim == 1:
+                parameters[name.replace("bias_ih", "bias_hh")] = torch.zeros_like(value)
         if self.reverse:
             parameters |= {
-                name.removesuffix("_reverse"): np.zeros_like(value)
+                name.removesuffix("_reverse"): torch.zeros_like(value)
                 for name, value in parameters.items()
             }
         return parameters
@@ -84,13 +89,13 @@ class Recurrent(TorchLayer):
         return from_sweeps(self.node, sweeps, "torch")
 
     def call(self, inputs: Values) -> Values:
-        options, y, lengths = self.options, inputs["x"], inputs.get("lengths")
-        if lengths is not None and options["padded_output"] == "repeat":
+        op, y, lengths = self.op, inputs["x"], inputs.get("lengths")
+        if lengths is not None and op.padded_output == "repeat":
             raise Unsupported("PyTorch pads outputs with a constant, not with the latest output")
         finals = []
         for number, initial in enumerate(self.initial_states(inputs)):
-            if number and options["dropout"] and self.module.training:
-                y = y * inputs["dropout_mask"][number - 1] / (1 - options["dropout"])
+            if number and op.dropout and self.module.training:
+                y = y * inputs["dropout_mask"][number - 1] / (1 - op.dropout)
             run = self.run_reverse if self.reverse else self.run
             y, final = run(self.module[number], y, initial, lengths)
             finals.append(final)
@@ -99,10 +104,10 @@ class Recurrent(TorchLayer):
             f"{name}_n": torch.cat([final[index] for final in finals])
             for index, name in enumerate(self.states)
         }
-        if not options["return_sequences"]:
+        if not op.return_sequences:
             y = torch.cat(outputs["h_n"][-self.directions :].unbind(), dim=1)
-        elif options["output_order"] == "processing":
-            y = y.flip(0 if options["time_major"] else 1)
+        elif op.output_order == "processing":
+            y = y.flip(0 if op.time_major else 1)
         return {"y": y, **outputs}
 
     def initial_states(self, inputs: Values) -> list[list[torch.Tensor]]:
@@ -150,9 +155,9 @@ class RNN(Recurrent):
     kind = torch.nn.RNN
 
     def cell_arguments(self) -> dict[str, Any]:
-        if self.options["activation"] not in ("tanh", "relu"):
+        if self.op.activation not in ("tanh", "relu"):
             raise Unsupported("PyTorch's RNN has only tanh and relu")
-        return {"nonlinearity": self.options["activation"]}
+        return {"nonlinearity": self.op.activation}
 
 
 class LSTM(Recurrent):
@@ -161,9 +166,10 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
+    op: ops.GRU
     kind = torch.nn.GRU
 
     def cell_arguments(self) -> dict[str, Any]:
-        if not self.options["reset_after"]:
+        if not self.op.reset_after:
             raise Unsupported("PyTorch's GRU resets after the product")
         return super().cell_arguments()

@@ -20,6 +20,7 @@ from backproof.interface.op_backend import Layer, Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.model.case import Case
+from backproof.model.options import rule_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported
@@ -33,38 +34,28 @@ class RankStep(NamedTuple):
     pieces: dict[str, Piece]
 
 
-class _Caller(torch.nn.Module):  # type: ignore[misc]
-    """A layer as one module, which is what `functional_call` takes."""
-
-    def __init__(self, layer: TorchLayer) -> None:
-        super().__init__()
-        self.module, self.forward = layer.module, layer.call
-
-
 class Propagated(Layer):
     """Calls a layer on DTensors. DTensor's rules choose the collectives and the placements."""
 
     def __init__(self, layer: TorchLayer, mesh: Mesh) -> None:
         super().__init__(layer.node, layer.dtype)
         self.layer, self.mesh = layer, mesh
-        if self.node.options.get("sparse"):
+        if layer.op.has_sparse_gradient():
             raise Unsupported("PyTorch's DTensor has no sparse gradients")
 
     def call(self, inputs: Values, parameters: Values) -> Values:
-        named = {f"module.{name}": value for name, value in parameters.items()}
-        outputs: Values = torch.func.functional_call(_Caller(self.layer), named, (inputs,))
-        return outputs
+        return self.layer.call_with(parameters, inputs)
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         layer, mesh, node = self.layer, self.mesh, self.node
-        layer.prepare(weights, training)
+        parameters = layer.prepare(layer.tensors(weights), training)
         origins = {
             layer.layouts[name].parameter: (f"{node.name}/weight/{name}", layer.layouts[name].axes)
             for name in weights
         }
         self.parameters = {
-            name: mesh.put(value, *origins.get(name, ("", ()))).requires_grad_()
-            for name, value in layer.to_torch(weights).items()
+            name: mesh.put(to_array(value), *origins.get(name, ("", ()))).requires_grad_()
+            for name, value in parameters.items()
         }
         given = {
             port: mesh.outputs[node.sources[port]].detach()
@@ -96,10 +87,7 @@ class DataParallel(Propagated):
     """
 
     def batch_axis(self, name: str) -> int:
-        options = self.node.options
-        sequence = int(options["time_major"])
-        y = sequence if options["return_sequences"] else 0
-        return {"x": sequence, "y": y, "lengths": 0, "dropout_mask": sequence + 1}.get(name, 1)
+        return self.layer.op.axes(name).index("batch")
 
     def call(self, inputs: Values, parameters: Values) -> Values:
         x, batch = inputs["x"], self.batch_axis("x")
@@ -143,7 +131,9 @@ class RankBackend(OpBackend):
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
         given = self.mesh.case.steps[0].tensors
-        if optimizer.options.get("lazy") or any(role_of(name) == "rows" for name in given):
+        if getattr(rule_of(optimizer), "lazy", False) or any(
+            role_of(name) == "rows" for name in given
+        ):
             raise Unsupported("PyTorch's DTensor has no sparse gradients")
         return self.backend.make_updater(optimizer, state)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from backproof.tensors.arrays import Array
+from backproof.tensors.arrays import Array, Gradient, SparseRows
 from backproof.tensors.dtypes import numpy_dtype
 
 
@@ -19,3 +19,10 @@ def to_array(tensor: torch.Tensor) -> Array:
         return to_array(tensor.detach().view(torch.int16)).view(numpy_dtype("bfloat16"))
     array: Array = tensor.numpy(force=True)
     return array
+
+
+def to_gradient(tensor: torch.Tensor) -> Gradient:
+    """Repeated rows of a sparse gradient stay apart, since summing them is the optimizer's work."""
+    if not tensor.is_sparse:
+        return to_array(tensor)
+    return SparseRows(to_array(tensor._indices()[0]), to_array(tensor._values()), (*tensor.shape,))

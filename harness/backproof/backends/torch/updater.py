@@ -10,9 +10,9 @@ import torch
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.tensors import to_tensor
 from backproof.interface.updater import Updater
+from backproof.model.options import rule_of
 from backproof.model.spec import Optimizer
-from backproof.ops import OPTIMIZERS
-from backproof.ops.declaration import declared
+from backproof.ops.optimizers import Rule
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Gradient, SparseRows, Tensors
 
@@ -22,6 +22,7 @@ Implementation: TypeAlias = Literal["single", "foreach", "fused"]
 class TorchUpdater(Updater):
     """Where a weight has a master, that is the parameter and the weight is a cast of it."""
 
+    rule: Rule
     kind: type[torch.optim.Optimizer]
     slots: Mapping[str, str]
     """PyTorch's name for each slot."""
@@ -36,10 +37,10 @@ class TorchUpdater(Updater):
         implementation: Implementation,
     ) -> None:
         super().__init__(optimizer, state)
-        self.options = optimizer.options
+        self.rule = rule_of(optimizer)
         self.site, self.device = site, site.device
         self.implementation = implementation
-        if self.options["clip_norm"] and not self.options["clip_guard"]:
+        if self.rule.clip_norm and not self.rule.clip_guard:
             raise Unsupported("PyTorch's clip_grad_norm_ adds 1e-6 to the norm")
         switch = self.switch()
 
@@ -68,34 +69,31 @@ class TorchUpdater(Updater):
         raise NotImplementedError
 
     def decay_arguments(self) -> dict[str, Any]:
-        if self.options["weight_decay"]:
+        if self.rule.weight_decay:
             raise Unsupported("PyTorch decouples weight decay only in Adam and NAdam")
-        return {"weight_decay": self.options["l2"]}
+        return {"weight_decay": self.rule.l2}
 
     def counters(self) -> dict[str, torch.Tensor]:
         """The scalars in a parameter's state after `initial_step` updates."""
-        return {"step": torch.tensor(float(self.options["initial_step"]))}
+        return {"step": torch.tensor(float(self.rule.initial_step))}
 
     def resume(self) -> None:
         """Load the given slots as a checkpoint. Without any, PyTorch makes its own state."""
         given = any(self.slots.keys() & parts.keys() for parts in self.state.values())
-        if not given and not self.options["initial_step"]:
+        if not given and not self.rule.initial_step:
             return
         checkpoint = self.engine.state_dict()
         for index, (name, parameter) in enumerate(self.parameters.items()):
-            saved = {self.slots[slot]: torch.zeros_like(parameter) for slot in self.used_slots()}
+            saved = {self.slots[slot]: torch.zeros_like(parameter) for slot in self.rule.slots()}
             saved |= checkpoint["state"].get(index, {}) | self.counters()
             for slot in self.slots.keys() & self.state[name].keys():
                 saved[self.slots[slot]] = self.site.put(self.state[name][slot], name)
             checkpoint["state"][index] = saved
         self.engine.load_state_dict(checkpoint)
 
-    def used_slots(self) -> tuple[str, ...]:
-        return declared(OPTIMIZERS, self.optimizer.kind, self.options).slots()
-
     def make_scaler(self) -> torch.amp.GradScaler:
         """`rescale` undoes a loss scale, here one that never grows."""
-        rescale = self.options["rescale"]
+        rescale = self.rule.rescale
         if torch.float64 in self.dtypes and math.frexp(rescale)[0] != 0.5:
             raise Unsupported("PyTorch's GradScaler holds its scale in float32")
         # A fused optimizer unscales in its kernel, unless clipping has to come in between.
@@ -110,12 +108,12 @@ class TorchUpdater(Updater):
 
     @property
     def clips(self) -> bool:
-        return bool(self.options["clip_value"] or self.options["clip_norm"])
+        return bool(self.rule.clip_value or self.rule.clip_norm)
 
     @property
     def takes_sparse(self) -> bool:
         """Clipping, weight decay and the fused kernels all refuse a sparse gradient."""
-        decays = self.options["l2"] or self.options["weight_decay"]
+        decays = self.rule.l2 or self.rule.weight_decay
         return self.has_sparse and not (self.clips or decays or self.implementation == "fused")
 
     def gradient(self, name: str, given: Gradient) -> torch.Tensor:
@@ -142,11 +140,11 @@ class TorchUpdater(Updater):
 
     def clip(self) -> None:
         parameters, foreach = list(self.parameters.values()), self.implementation != "single"
-        if limit := self.options["clip_value"]:
+        if limit := self.rule.clip_value:
             torch.nn.utils.clip_grad_value_(parameters, limit, foreach=foreach)
             return
-        for group in [parameters] if self.options["clip_scope"] == "global" else parameters:
-            torch.nn.utils.clip_grad_norm_(group, self.options["clip_norm"], foreach=foreach)
+        for group in [parameters] if self.rule.clip_scope == "global" else parameters:
+            torch.nn.utils.clip_grad_norm_(group, self.rule.clip_norm, foreach=foreach)
 
     def read(self, name: str) -> Tensors:
         parameter, given = self.parameters[name], self.state[name]
