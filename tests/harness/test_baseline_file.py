@@ -42,8 +42,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, data):
     baseline = read_baseline(tmp_path / "b.toml")
     (first, first_block), (second, second_block) = baseline.entries
     assert (baseline.scope, first_block.line, second_block.line) == ("forward", 4, 12)
-    assert first.covers("gru/basic", "float16")
-    assert not first.covers("gru/basic", "float32")
+    assert (first.cases, first.dtypes) == (("lstm/*reverse*", "gru"), ("float16",))
     assert (second.cases, second.status, second.strict) == (
         ("rnn/basic",),
         ("fail", "crash"),
@@ -78,9 +77,15 @@ def test_a_mistake_is_named_with_its_line(tmp_path, right, wrong, line, cause):
     [
         (TEXT.encode("latin-1"), "line 1: not UTF-8"),
         (b"format = 3\nnew = 1", "has format 3"),
+        (b"edition = 0", "line 1: edition: .* from 1 up"),
+        (b'[[expect]]\nstatus = "fail"\nreason = ""', "line 1: .* `cases` or `ops_other_than`"),
+        (b'[[expect]]\nops_other_than = []\nstatus = "fail"\nreason = ""', "goes only with"),
         (b"failures = 1", r"line 1: in \[failures"),
         (b'[failures]\n"a/b half" = {step = 0, errors = {}}', "line 2: .* not a case and a dtype"),
-        (b'[failures]\n"a/b float32" = {step = 0, errors = {x = nan}}', "line 2: .* from 1 up"),
+        (
+            b'[failures]\n"a/b float32" = {step = 0, errors = {x = [nan, 1]}}',
+            "line 2: .* from 1 up",
+        ),
         (b'[failures]\n"a/b float32" = {step = 0, errors = {}, size = 2}', "the keys are step"),
         (b'\n[expect]\ncases = "*"', r"line 2: each entry must start with \[\[expect"),
         (b"a = " + b"[" * 5000, "nested too deeply"),

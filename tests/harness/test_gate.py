@@ -130,7 +130,7 @@ def test_updating_keeps_comments_reasons_encoding_and_what_was_not_run(tmp_path)
         ("gru/reverse-long", "float16", True),
         ("lstm/reverse", "float32", True),
     ]:
-        assert any(entry.covers(case, dtype) for entry, _ in new.entries) == listed
+        assert bool(Gate(new, IDS).listing(Result(case, dtype, "fail"))) == listed
 
 
 def test_a_quoted_reason_follows_the_backend_and_a_written_one_stays(tmp_path):

@@ -1,5 +1,7 @@
 """A gate is never green by accident."""
 
+import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -86,6 +88,42 @@ def test_a_listed_failure_may_not_get_worse(outcome, tmp_path, spoilers, reason)
     assert (reason or "") in result.reason
 
 
+def test_a_failure_may_not_spread_or_turn_into_missing_steps(outcome, tmp_path):
+    def largest_only(done):
+        gradient = done.steps[1][GRAD]
+        gradient.flat[abs(gradient).argmax()] *= 0.5
+
+    def surplus(done):
+        done.count += 1
+
+    def short(done):
+        done.count -= 1
+        del done.steps[1]
+
+    for known, now, reason in [
+        (largest_only, scaled(0), "in 1 elements"),
+        (surplus, short, "steps"),
+    ]:
+        gate = update_baseline(tmp_path / "b.toml", outcome(known), [CASE], ["float32"], [CASE])
+        assert gate.apply(outcome(known)).verdict == "conforms"
+        assert reason in gate.apply(outcome(now)).failures[0].reason
+
+
+def test_figures_for_a_case_that_does_not_exist_fail_the_gate(outcome, tmp_path):
+    text = '[failures]\n"model/typo float32" = {step = 0, errors = {}}'
+    report = Gate(parse_baseline(text, tmp_path), [CASE]).apply(outcome())
+    assert (report.verdict, "model/typo" in report.problems[0]) == ("fails", True)
+
+
+def test_an_edit_that_keeps_a_backends_size_and_time_is_seen(check, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    path = tmp_path / "mine.py"
+    for status, factor in enumerate("12"):
+        path.write_text(re.sub(r"\d \* v", f"{factor} * v", path.read_text()))
+        os.utime(path, (1000, 1000))
+        assert check("mine.py:Doubled", "dense/basic").returncode == status
+
+
 def test_an_exact_tensor_may_not_get_worse(outcome, goldens, tmp_path):
     case = next(golden.case for golden in goldens if golden.case.exact)
 
@@ -138,7 +176,16 @@ def test_a_run_without_a_verdict_updates_nothing(check, write):
     assert "no device" in done.stdout
 
 
-@pytest.mark.parametrize("trouble", [["mine.py:Gone"], ["numpy", "gone/*"], ["--k=1", "--rtol=1"]])
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        ["mine.py:Gone"],
+        ["numpy", "gone/*"],
+        ["--k=1", "--rtol=1"],
+        ["--shard=0/2"],
+        ["--html=r.json"],
+    ],
+)
 def test_an_earlier_report_does_not_outlive_a_run_without_one(cli, write, trouble):
     reports = [write(f"r.{kind}", "passed") for kind in ("json", "junit")]
     assert cli("check", *trouble, "--json", "r.json", "--junit", "r.junit").returncode == 2

@@ -36,6 +36,14 @@ UNRULY = """
         os.write(1, b"flood " * 50_000 + b"\\xff\\n")
         ctypes.CDLL(None).printf(b"buffered by C\\n")
 
+    def unblock():
+        os.set_blocking(1, False)
+        try:
+            while True:
+                os.write(1, b"x" * 2**20)
+        except BlockingIOError:
+            pass
+
     DEEDS = {
         "none": lambda: None,
         "raise": lambda: 1 / 0,
@@ -52,6 +60,8 @@ UNRULY = """
         "uninstall": lambda: (pathlib.Path("unruly.py").unlink(missing_ok=True), os._exit(3)),
         "slow": lambda: time.sleep(600),
         "nap": lambda: time.sleep(2),
+        "unblock": unblock,
+        "wrapped": lambda: announce(subprocess.Popen(["sleep", "600"], process_group=0).pid),
         "arrow": lambda: print("\\u2192"),
         "rant": lambda: {}["x" * 10**6],
         "chdir": lambda: os.chdir("elsewhere"),
@@ -237,6 +247,19 @@ def test_a_backend_can_print_anything_in_an_ascii_locale(check, misbehave):
     assert (done.returncode, done.report["results"][0]["output"]) == (0, "\u2192\n")
 
 
+def test_a_crash_stands_even_if_the_backend_never_loads_again(check, misbehave):
+    done = check(*misbehave("uninstall"))
+    assert (done.returncode, statuses(done)) == (1, ["crash"])
+    assert "could not be tried again" in done.stdout
+
+
+@linux_only
+def test_unusual_habits_neither_fail_a_case_nor_leave_a_process(check, misbehave, announced):
+    assert statuses(check(*misbehave("unblock", "unblock", "wrapped"))) == ["pass"] * 3
+    assert announced()
+    wait_until(lambda: not any(map(alive, announced())))
+
+
 def test_a_huge_exception_is_shortened(check, misbehave):
     done = check(*misbehave("rant"))
     assert "KeyError" in done.stdout
@@ -277,7 +300,9 @@ def test_termination_loses_no_result(start, cli, misbehave, announced, tmp_path)
     process = start(*misbehave("none", "hang", "none"), "--json", "report.json")
     wait_until(announced)
     time.sleep(1)  # for the harness to judge the first case
-    process.terminate()
+    for _ in range(10):  # A wrapper may pass the signal on again.
+        process.terminate()
+        time.sleep(0.01)
     assert process.wait(30) == 143
     assert_incomplete(cli, tmp_path, 1, "interrupted by SIGTERM")
 

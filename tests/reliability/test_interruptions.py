@@ -21,6 +21,8 @@ from reliability.writers import IDS, versions
 
 from backproof import BackproofError
 from backproof.gate.baseline import read_baseline
+from backproof.gate.verdict import Gate
+from backproof.results.case import Result
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
 
@@ -101,7 +103,7 @@ def test_killing_a_writer_of_a_baseline(write):
         path = write("baseline.toml", KEPT)
         kill_at_random(lambda n, path=path: writers.update(path, ids[1 + n % 1000], ids), random)
         assert KEPT in path.read_text()
-        assert read_baseline(path).entries[1][0].covers("a/0", "float32")
+        assert Gate(read_baseline(path), ids).listing(Result("a/0", "float32", "fail"))
 
 
 def test_writers_at_once(folder, write):
@@ -122,8 +124,8 @@ def test_writers_at_once(folder, write):
         assert child.exitcode == 0
     assert_usable(folder, [*IDS, *own[0], *own[1]])
     assert Suite(folder).manifest.keys() == set(Suite(folder).ids)
-    entries = read_baseline(path).entries
-    assert all(any(entry.covers(id, "float32") for entry, _ in entries) for id in ids)
+    gate = Gate(read_baseline(path), ids)
+    assert all(gate.listing(Result(id, "float32", "fail")) for id in ids)
 
 
 def test_a_reader_accepts_a_golden_that_was_recorded_meanwhile(folder):

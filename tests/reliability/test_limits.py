@@ -42,7 +42,7 @@ def test_the_page_states_the_limits_in_force():
     [
         ("a/b.h5", MAX_FILE, lambda path: Suite(path.parents[1]).load("a/b")),
         (manifest.NAME, manifest.MAX_BYTES, lambda path: Suite(path.parent).ids),
-        (quick.NAME, quick.MAX_BYTES, lambda path: quick.read_quick(Suite(path.parent), [])),
+        (quick.NAME, quick.MAX_BYTES, lambda path: quick.read_quick(Suite(path.parent))),
         ("b.toml", baseline.MAX_BYTES, baseline.read_baseline),
         ("r.json", json_report.MAX_BYTES, json_report.read_report),
         ("m.ini", ini.MAX_FILE, read_network),

@@ -12,7 +12,7 @@ import click
 
 from backproof.cli import options as shared
 from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
-from backproof.cli.signals import fatal_signals, signal_number
+from backproof.cli.signals import fatal_signals, hold_signals, signal_number
 from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
@@ -25,12 +25,10 @@ def _is_glob(word: str) -> bool:
     return ":" not in word and not word.endswith(".py") and any(mark in word for mark in "/*?")
 
 
-def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
+def _shard(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N", param_hint="--shard")
     return int(found[1]), int(found[2])
 
 
@@ -45,7 +43,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @click.option("--update-baseline", is_flag=True, help="Make the baseline fit this run.")
 @click.option("--against", metavar="BACKEND", help="Compare with this backend, not the goldens.")
 @output_options
-@click.option("--shard", metavar="I/N", callback=_shard, help="Run the I-th of N parts, from 1.")
+@click.option("--shard", metavar="I/N", help="Run the I-th of N parts, from 1.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, help="Workers.  [default: 1]")
 @click.option(
     "--timeout",
@@ -67,7 +65,7 @@ def check(
     baseline: Path | None,
     update_baseline: bool,
     against: str | None,
-    shard: tuple[int, int] | None,
+    shard: str | None,
     jobs: int,
     timeout: float | None,
     in_process: bool,
@@ -108,7 +106,7 @@ def check(
         options=options,
         against=against,
         tolerance=Tolerance(k, rtol, atol),
-        shard=shard,
+        shard=None if shard is None else _shard(shard),
         jobs=jobs,
         timeout=timeout,
         in_process=in_process,
@@ -128,6 +126,7 @@ def check(
     selection = select_cases(suite, globs, quick=quick, edition=edition)
 
     def show(report: Report) -> Report:
+        hold_signals()
         report = replace(report, goldens=goldens and str(goldens))
         report = gate.apply(report) if gate else report
         publish([report], files, verbose=verbose)

@@ -39,15 +39,18 @@ def prepare(files: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> 
     """
     from backproof.system.files import clear
 
-    taken = {os.path.realpath(path) for path in inputs if path}
+    used = {os.path.realpath(path) for path in inputs if path}
+    free = {
+        k: v for k, v in files.items() if v and str(v) != "-" and os.path.realpath(v) not in used
+    }
+    _for_each(free, lambda name, path: clear(path))
     for name, path in files.items():
         if str(path) == "-":
             raise click.UsageError(f"--{name} needs a file; /dev/stdout works too")
         if path and (path.is_file() or not path.exists()):
-            if (real := os.path.realpath(path)) in taken:
+            if (real := os.path.realpath(path)) in used:
                 raise click.UsageError(f"--{name} would overwrite {path}, which this run uses")
-            taken.add(real)
-    _for_each(files, lambda name, path: clear(path))
+            used.add(real)
 
 
 def publish(

@@ -1,16 +1,27 @@
 """How the command reacts when it is asked to stop."""
 
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 # Windows has no SIGHUP, and the others have no SIGBREAK.
-_TERMINATING = [signal.Signals[n] for n in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, n)]
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_TERMINATING = [signal.Signals[name] for name in _NAMES if hasattr(signal, name)]
+GRACE_SECONDS = 5
+_held_until = 0.0
 
 
-def _interrupt(number: int, frame: object) -> NoReturn:
-    raise KeyboardInterrupt(number)
+def hold_signals() -> None:
+    """Ignore signals for long enough to write the reports."""
+    global _held_until
+    _held_until = time.monotonic() + GRACE_SECONDS
+
+
+def _interrupt(number: int, frame: object) -> None:
+    if time.monotonic() >= _held_until:
+        hold_signals()  # A wrapper may pass on a signal that has already reached this process.
+        raise KeyboardInterrupt(number)
 
 
 def signal_number(interrupt: KeyboardInterrupt) -> int:
@@ -18,7 +29,7 @@ def signal_number(interrupt: KeyboardInterrupt) -> int:
 
 
 def unwind_on_termination() -> None:
-    """Treat termination like Ctrl-C, so that finished results are kept and workers cleaned up."""
+    """Raise `KeyboardInterrupt`, so that finished results are kept and workers cleaned up."""
     for number in _TERMINATING:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
@@ -32,8 +43,8 @@ def fatal_signals() -> Iterator[None]:
     """
     replaced = {
         number: signal.signal(number, signal.SIG_DFL)
-        for number in (signal.SIGINT, *_TERMINATING)
-        if signal.getsignal(number) in (_interrupt, signal.default_int_handler)
+        for number in _TERMINATING
+        if signal.getsignal(number) is _interrupt
     }
     try:
         yield

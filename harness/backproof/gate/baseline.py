@@ -146,7 +146,7 @@ def _failures(table: object, whole: Block, path: Path) -> dict[tuple[str, str], 
                 raise ValueError("the key is not a case and a dtype")
             if fields.keys() - set(Extent.__struct_fields__):
                 raise ValueError(f"the keys are {', '.join(Extent.__struct_fields__)}")
-            if not all(size is None or size >= 1 for size in extent.errors.values()):
+            if not all(size is None or size >= 1 for size, _ in extent.errors.values()):
                 raise ValueError("an error is a number from 1 up")
         except (msgspec.ValidationError, ValueError) as error:
             where = f"{path}, line {whole.line_of(key)}"

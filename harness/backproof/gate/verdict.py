@@ -88,4 +88,7 @@ class Gate:
             for entry, block in self.baseline.entries
             for glob in entry.cases
             if entry.strict and not self.index.matching(glob)
+        ] + [
+            f"{path}: [failures] names {case}, which is no case in the suite"
+            for case in sorted({case for case, _ in self.baseline.failures} - set(self.index.ids))
         ]

@@ -1,8 +1,8 @@
 """Run one case on a backend in this process, and keep copies of what it yields."""
 
+import pickle
 import traceback
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -78,7 +78,8 @@ def _features(backend: Backend) -> list[str]:
 def _private(case: Case, dtype: str) -> Case:
     """A backend that pops an option must not change the case for the judge or the next dtype."""
     mutable = ("nodes", "optimizer", "strides", "mesh", "placements")
-    return replace(prepare(case, dtype), **{k: deepcopy(getattr(case, k)) for k in mutable})
+    copies = pickle.loads(pickle.dumps({name: getattr(case, name) for name in mutable}))
+    return replace(prepare(case, dtype), **copies)
 
 
 def _printable(text: object) -> str:

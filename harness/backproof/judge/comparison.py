@@ -44,7 +44,7 @@ def judge_targets(
         return replace(result, status="error", message=undeclared)
 
     growth: dict[int, float] = {}
-    errors: list[tuple[Target, float]] = []
+    errors: list[tuple[Target, float, int]] = []
     problem: Target | str | None = None
     for target in (target for target in wanted if target.step in replay.steps):
         actual = replay.steps[target.step].get(target.name)
@@ -54,10 +54,11 @@ def judge_targets(
             problem = problem or (target if ratio > 1 else None)
             if ratio > NEAR:
                 exact = not (target.absolute or target.relative)
-                errors.append((target, _size(target, actual, dtype) if exact else ratio))
+                size = _size(target, actual, dtype) if exact else ratio
+                errors.append((target, size, target.count_over(NEAR, actual)))
         elif actual is not None or target.required:
             problem = problem or _malformed(target, actual)
-            errors.append((target, math.inf))
+            errors.append((target, math.inf, target.expected.size))
 
     steps = judged_steps(golden.case, scope)
     if problem is None and replay.status is None:
@@ -70,7 +71,7 @@ def judge_targets(
     result = replace(result, worst=worst, gradients=_gradients(golden, wanted))
     if not problem:
         return result
-    failed = replace(result, status="fail", extent=_extent(errors, abs(replay.count - steps)))
+    failed = replace(result, status="fail", extent=_extent(errors, replay.count - steps))
     if isinstance(problem, str):
         return replace(failed, worst=None, message=problem)
     found = locate(problem, replay.steps[problem.step][problem.name], growth)
@@ -91,12 +92,13 @@ def _size(target: Target, actual: Array, dtype: str) -> float:
     return 1 + Target(target.step, target.name, target.expected, True, unit).worst(actual)
 
 
-def _extent(errors: list[tuple[Target, float]], steps_off: int) -> Extent:
-    sizes: dict[str, float] = {}
-    for target, size in errors:
-        sizes[target.name] = max(size, sizes.get(target.name, 0.0))
+def _extent(errors: list[tuple[Target, float, int]], steps_off: int) -> Extent:
+    worst: dict[str, tuple[float, int]] = {}
+    for target, size, count in errors:
+        before = worst.get(target.name, (0.0, 0))
+        worst[target.name] = max(size, before[0]), max(count, before[1])
     step = errors[0][0].step if errors else 0
-    return Extent(step, {name: finite(size) for name, size in sizes.items()}, steps_off)
+    return Extent(step, {name: (finite(s), count) for name, (s, count) in worst.items()}, steps_off)
 
 
 def _gradients(

@@ -34,11 +34,14 @@ class Target:
         return self._ratios(actual.reshape(-1), self.expected.reshape(-1)).reshape(actual.shape)
 
     def worst(self, actual: Array) -> float:
+        return max(self._worst(*pair) for pair in self._chunks(actual))
+
+    def count_over(self, ratio: float, actual: Array) -> int:
+        return sum(int((self._ratios(*pair) > ratio).sum()) for pair in self._chunks(actual))
+
+    def _chunks(self, actual: Array) -> Iterator[tuple[Array, Array]]:
         got, wanted = actual.reshape(-1), self.expected.reshape(-1)
-        return max(
-            self._worst(got[at : at + CHUNK], wanted[at : at + CHUNK])
-            for at in range(0, got.size, CHUNK)
-        )
+        return ((got[at : at + CHUNK], wanted[at : at + CHUNK]) for at in range(0, got.size, CHUNK))
 
     def _worst(self, actual: Array, expected: Array) -> float:
         if self.absolute and not self.relative:  # The usual rule needs only the largest error.

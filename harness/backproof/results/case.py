@@ -37,11 +37,11 @@ class Extent(Struct, frozen=True):
 
     step: int
     """The first step that has one of `errors`."""
-    errors: dict[str, float | None]
-    """Each tensor that uses over half its tolerance, the first first, with its largest error over
-    tolerance. Null if it is not finite, missing or misshapen."""
+    errors: dict[str, tuple[float | None, int]]
+    """Each tensor that uses over half its tolerance, in computation order: its largest error over
+    tolerance, and how many elements use that much. Null if not finite, missing or misshapen."""
     steps_off: int = 0
-    """How many steps too few or too many the backend yielded."""
+    """The steps that the backend yielded, less those that the case has."""
 
 
 class Result(Struct, frozen=True):

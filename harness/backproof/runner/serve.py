@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import pkgutil
+import time
 from contextlib import suppress
 
 from backproof.runner import channel
@@ -35,7 +36,7 @@ def serve() -> None:
             if os.getpid() != pid:  # a child that the backend forked must not answer too
                 os._exit(0)
             flush()  # so that native output is credited to the call that wrote it
-            os.write(output, channel.MARK)
+            _mark(output)
             channel.write(replies, channel.encode((number, reply)))
             del reply, arguments
             if service is None:
@@ -43,3 +44,12 @@ def serve() -> None:
     # Tearing down a framework's modules takes seconds, and frees nothing that outlives us.
     atexit._run_exitfuncs()
     os._exit(0)
+
+
+def _mark(output: int) -> None:
+    """A backend may have made the pipe non-blocking, and filled it."""
+    while True:
+        with suppress(BlockingIOError):
+            os.write(output, channel.MARK)
+            return
+        time.sleep(0.001)

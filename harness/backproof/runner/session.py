@@ -73,8 +73,11 @@ class Session:
         """Run a case that crashed in a fresh worker, and add whether it alone is the cause."""
         if result.status != "crash":
             return result
-        again = self._outcome(partial(self._worker.call_afresh, "replay", case, result.dtype))
-        cause = _ALONE if again.status == "crash" else _NOT_ALONE
+        try:
+            again = self._outcome(partial(self._worker.call_afresh, "replay", case, result.dtype))
+            cause = _ALONE if again.status == "crash" else _NOT_ALONE
+        except BackproofError as error:
+            cause = f"It could not be tried again: {error}"
         return replace(result, message=f"{result.message}\n{cause}")
 
     def _outcome(self, wait: Callable[..., Replay]) -> Replay:

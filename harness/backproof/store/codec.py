@@ -1,6 +1,7 @@
 """A golden as the bytes of its file, and back. docs/goldens.md describes the format."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import TypeVar
 
 import msgspec
@@ -102,7 +103,7 @@ def decode(data: bytes) -> Golden:
         expected = _unstack(datasets, contents.expected, len(spec.steps))
         flat = _numbers(datasets, "scales")
 
-    places = [(n, _tensor(stack.dataset)) for stack in contents.expected for n in stack.steps]
+    places = [pair for s in contents.expected for pair in product(s.steps, [_tensor(s.dataset)])]
     if flat.shape != (len(places),) or (flat < 0).any():
         raise Unreadable("its scales are not one size for each expected tensor")
     if not contents.dtypes or not set(contents.dtypes) <= set(DTYPES):

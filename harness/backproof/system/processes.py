@@ -15,7 +15,7 @@ from backproof.system.files import scratch_prefix
 
 _PR_SET_PDEATHSIG = 1
 # Waits for the end of its input, which comes when the harness dies, however it does.
-_WATCHDOG = 'read _; kill -s KILL -- "-$1"; rm -rf -- "$2"*'
+_WATCHDOG = 'read _; kill -s KILL -- "-$1"; pkill -KILL -s "$1"; rm -rf -- "$2"*'
 
 
 class ProcessTree:
@@ -43,6 +43,11 @@ class ProcessTree:
             elif self._leader.poll() is None:
                 command = ["taskkill", "/F", "/T", "/PID", str(self._leader.pid)]
                 subprocess.run(command, capture_output=True)
+        # A wrapper such as `timeout` starts a process group of its own, within the session.
+        for path in Path("/proc").glob("[0-9]*") if self._watchdog else ():
+            with suppress(OSError):
+                if os.getsid(int(path.name)) == self._leader.pid:
+                    os.kill(int(path.name), signal.SIGKILL)
         self._leader.kill()
         if self._leader.wait():
             for folder in self._scratch.parent.glob(f"{self._scratch.name}*"):

@@ -6,7 +6,7 @@ import sys
 import traceback
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from backproof.system.errors import BackproofError
 from backproof.system.scripts.search_path import search_first
@@ -26,13 +26,19 @@ class _ScriptSpec(ModuleSpec):
         return ""
 
 
+class _ScriptLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        """Never from cached bytecode, which would hide an edit that keeps the size and the time."""
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
 class _ScriptFinder:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if not name.startswith(_PREFIX):
             return None
         path = Path(os.fsdecode(bytes.fromhex(name.removeprefix(_PREFIX))))
         search_first(path.parent, path.stem)
-        spec = _ScriptSpec(name, SourceFileLoader(name, str(path)), origin=str(path))
+        spec = _ScriptSpec(name, _ScriptLoader(name, str(path)), origin=str(path))
         spec.has_location = True
         return spec
 
