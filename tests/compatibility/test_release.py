@@ -46,6 +46,12 @@ def test_no_public_name_has_gone():
     assert not promised - promises.current()
 
 
+def test_every_op_and_edition_is_on_record():
+    """Or its later options would be no features, and it could gain cases unseen."""
+    recorded = {line for line in promises.current() if line.startswith(("original", "edition"))}
+    assert not [*promises.new_originals(), *(recorded - promises.promised())], "run `make docs`"
+
+
 @pytest.mark.parametrize("id", GOLDENS.ids)
 def test_a_golden(id):
     golden = GOLDENS.load(id)
