@@ -5,7 +5,10 @@ PYTEST := $(BIN)/pytest -n 2 --maxschedchunk 1
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test lint unit record docs bench
+FRAMEWORKS := $(basename $(notdir $(wildcard tests/baselines/*.toml)))
+REPORTS := $(FRAMEWORKS:%=build/matrix/%.json)
+
+.PHONY: check test matrix lint unit record docs bench $(REPORTS)
 
 # Replay the NumPy backend against the goldens. Needs no framework.
 check: .venv/base.installed
@@ -13,6 +16,15 @@ check: .venv/base.installed
 
 test: lint
 	$(PYTEST)
+
+# Every case in every dtype on every framework, and every golden recorded again. Takes -j 2.
+matrix: $(REPORTS)
+	$(BIN)/backproof check torch --dtype all --option mode=graph --baseline tests/baselines/torch.toml
+	$(BIN)/backproof record --check
+	$(BIN)/python tests/benchmarks/support.py $(REPORTS) > docs/support.md
+
+$(REPORTS): build/matrix/%.json: .venv/dev.installed
+	$(BIN)/backproof check $* --dtype all --baseline tests/baselines/$*.toml --json $@ $(FLAGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

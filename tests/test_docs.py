@@ -99,10 +99,11 @@ def test_the_failure_in_the_readme_is_real(tmp_path):
     assert [line for line in shown if line not in printed] == []
 
 
-def test_the_readme_counts_the_cases_and_faults(suite):
+def test_the_docs_count_the_cases_and_faults(suite):
     text = (ROOT / "README.md").read_text()
-    assert f"**Cases:** {len(suite.ids)}," in text
-    assert f"all {len(FAULTS)} catalogued bugs" in text
+    claimed = int(re.search(r"\*\*Cases:\*\* over (\d+),", text)[1])
+    assert claimed < len(suite.ids) < 1.1 * claimed
+    assert f"| Ours, float32 | {len(FAULTS)} |" in (ROOT / "docs/power.md").read_text()
 
 
 def test_the_reference_is_what_the_declarations_give():

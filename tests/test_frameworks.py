@@ -6,10 +6,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from benchmarks import confirmation
+from benchmarks import support
+from covering import covering
+from msgspec.structs import replace
 
 from backproof.gate.baseline import read_baseline
+from backproof.gate.verdict import Gate
 from backproof.interface.registry import registered
+from backproof.reports.json_report import read_report
+from backproof.results.case import Result
+from backproof.results.run import Report
+from backproof.store.suite import Suite
 
 ROOT = Path(__file__).parents[1]
 FRAMEWORKS = [name for name, point in registered().items() if point.extras]
@@ -31,22 +38,55 @@ def baseline(name):
     return ROOT / "tests/baselines" / f"{name}.toml"
 
 
-RUNS = {
-    # `record --check` runs all of Keras in float64, and its 16-bit runs are slow.
-    "keras": ["--dtype float32", "--quick --dtype float16 --dtype bfloat16"],
-}
+def declined(name):
+    """The cases that a backend's baseline lists as anything but a wrong number."""
+    gate = Gate(read_baseline(baseline(name)), Suite().ids)
+    entries = (entry for entry, _ in gate.baseline.entries if entry.status != ("fail",))
+    return {id for entry in entries if "float32" in entry.dtypes for id in gate.cases(entry)}
+
+
+def cover(name):
+    return covering(sorted(set(Suite().ids) - declined(name)))
+
+
+# `make matrix` runs every case in every dtype. Here the slower frameworks get a part.
+RUNS = [
+    ("torch", lambda: ["--dtype=all"]),
+    ("torch", lambda: ["model", "weightless", *cover("torch"), "--option=mode=graph"]),
+    # These two differ from `torch` only in their optimizers.
+    ("torch-foreach", lambda: ["optimizer"]),
+    ("torch-fused", lambda: ["optimizer", "--dtype=all"]),
+    ("jax", lambda: cover("jax")),
+    ("jax", lambda: ["--quick", "--dtype=float64", "--dtype=float16", "--dtype=bfloat16"]),
+    # In float64, `record --check` runs Keras on cases that cover every option.
+    ("keras", lambda: ["--quick", "--dtype=float32", "--dtype=bfloat16"]),
+    ("onnxruntime", lambda: ["--dtype=all"]),
+    ("paddle", lambda: cover("paddle")),
+    ("paddle-static", lambda: ["--quick"]),
+    ("paddle-merged", lambda: ["optimizer", "--dtype=all"]),
+    ("paddle-placement", lambda: ["sharded"]),
+]
+
+
+def test_every_framework_is_run():
+    assert {name for name, _ in RUNS} == set(FRAMEWORKS)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    [(name, flags) for name in FRAMEWORKS for flags in RUNS.get(name, ["--dtype all"])],
-)
-def test_a_framework_meets_its_baseline(cli, monkeypatch, name, flags):
+@pytest.mark.parametrize(("name", "arguments"), RUNS, ids=[name for name, _ in RUNS])
+def test_a_framework_meets_its_baseline(cli, monkeypatch, suite, tmp_path, name, arguments):
     # Source positions in a program, for debuggers, take a seventh of JAX's time.
     monkeypatch.setenv("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
-    done = cli("check", name, *flags.split(), "--baseline", baseline(name), timeout=3000)
+    done = cli("check", name, *arguments(), "--baseline", baseline(name), "--json", "report.json")
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+
+    report = read_report(tmp_path / "report.json")
+    assert report.left_out == 0
+    first = [result for result in report.results if suite.editions.of(result.case) == 1]
+    released = Gate(
+        read_baseline(ROOT / f"tests/compatibility/0.1/baselines/{name}.toml"), suite.ids
+    )
+    assert released.apply(replace(report, results=first)).verdict == "conforms"
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
@@ -73,5 +113,11 @@ def test_each_finding_reproduces_without_backproof(section):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def test_the_docs_give_the_present_confirmation_figures():
-    assert confirmation.table() in (ROOT / "docs/frameworks.md").read_text()
+def test_only_a_case_that_ran_and_passed_confirms_its_golden(suite, write):
+    path = write(
+        "b.toml", '[[expect]]\ncases = "gru/basic"\nstatus = "fail"\nreason = ""\nstrict = false'
+    )
+    statuses = {"gru/basic": "pass", "lstm/basic": "pass", "rnn/basic": "error"}
+    results = [Result(id, "float32", status) for id, status in statuses.items()]
+    report = Report(backend="other", scope="training", baseline=str(path), results=results)
+    assert f"1 of the {len(suite.ids)} goldens" in support.page([report], suite)

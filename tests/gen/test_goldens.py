@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import pytest
+from covering import covering
 
 from backproof.tensors.dtypes import DTYPES
 from backproof_gen.collection import built_in_cases
@@ -28,6 +29,7 @@ def test_scripts_files_and_manifest_name_the_same_cases(suite):
 
 @pytest.mark.slow
 def test_the_goldens_are_what_the_recorder_gives(cli, suite):
-    done = cli("record", "--check")
+    """`make matrix` checks them all."""
+    done = cli("record", "--check", "--jobs=1", *covering())
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout == f"{suite.folder}: {len(suite.ids)} current\n"
+    assert done.stdout == f"{suite.folder}: {len(covering())} current\n"
