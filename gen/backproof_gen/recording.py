@@ -25,13 +25,13 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-class Desk:
+class GoldenChecker:
     """Lives in a worker: records a case and compares it with the stored golden."""
 
     def __init__(self, folder: Path) -> None:
         self._suite, self._recorder = Suite(folder), Recorder()
 
-    def review(self, case: Case) -> tuple[Outcome, bytes | None]:
+    def check(self, case: Case) -> tuple[Outcome, bytes | None]:
         """Return the state of the stored golden, and the file that should replace it."""
         try:
             fresh = self._recorder.record(case)
@@ -59,17 +59,17 @@ def record(cases: Sequence[Case], suite: Suite, *, jobs: int, write: bool) -> It
 
     def work(worker: Worker, case: Case) -> tuple[Outcome, bytes | None]:
         try:
-            reviewed: tuple[Outcome, bytes | None] = worker.call("review", case)
+            checked: tuple[Outcome, bytes | None] = worker.call("check", case)
         except Lost as lost:
             return Outcome(case.id, "refused", f"{lost}\n{worker.output}"), None
-        return reviewed
+        return checked
 
     listed = suite.manifest
     verified = []
     with ExitStack() as stack:
         workers = []
         for _ in range(min(jobs, len(cases))):
-            workers.append(Worker("the recorder", f"{__name__}:Desk", suite.folder))
+            workers.append(Worker("the recorder", f"{__name__}:GoldenChecker", suite.folder))
             stack.callback(workers[-1].close, at_once=True)
         # The longest first, so that no worker is left alone with one at the end.
         longest = sorted(cases, key=lambda case: -len(case.steps))

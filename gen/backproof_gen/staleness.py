@@ -5,7 +5,7 @@ Last bits differ between processors and scales are estimates, so equal does not 
 
 import numpy as np
 
-from backproof.generate.calibration import strain
+from backproof.generate.calibration import unsuitability
 from backproof.judge.targets import targets
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
@@ -13,7 +13,8 @@ from backproof.tensors.arrays import Tensors
 from backproof.tensors.dtypes import HALF, SMALLEST_NORMAL
 
 SCALE_FACTOR = 3.0
-STRAIN_FACTOR = 1.6
+BORDERLINE = 1.6
+"""Within this factor of its limit, a 16-bit dtype may be offered or not."""
 
 
 def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
@@ -38,7 +39,7 @@ def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
             return "differs", f"{where} has the scale {scales[0]:.3g}, but measures {scales[1]:.3g}"
 
     for dtype in sorted(set(stored.dtypes) ^ set(fresh.dtypes)):
-        if dtype not in HALF or not 1 / STRAIN_FACTOR < strain(fresh, dtype) < STRAIN_FACTOR:
+        if dtype not in HALF or not 1 / BORDERLINE < unsuitability(fresh, dtype) < BORDERLINE:
             return "differs", f"it should {'not ' * (dtype in stored.dtypes)}be offered in {dtype}"
     return None
 

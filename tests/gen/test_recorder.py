@@ -147,6 +147,6 @@ def test_a_golden_that_no_one_could_read_is_not_written(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "Recorder", lambda: Recorder(NUMPY))
     monkeypatch.setattr(codec, "FREE_ELEMENTS", 1)
     monkeypatch.setattr(codec, "ELEMENTS_PER_BYTE", 0)
-    outcome, data = recording.Desk(tmp_path).review(dense())
+    outcome, data = recording.GoldenChecker(tmp_path).check(dense())
     assert (outcome.state, data) == ("refused", None)
     assert "elements to compute from" in outcome.reason

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from backproof import Case
 from backproof.generate.filling import Data
+from backproof.tensors.names import family_of
 from backproof_gen import Draw, case, node, step
 
 
@@ -24,7 +25,7 @@ def single(
     The op is the family's unless `op` names it. `then` replaces inputs in the second pass.
     `views` is the case's `strides`, without the node's name.
     """
-    op = op or id.partition("/")[0]
+    op = op or family_of(id)
     return case(
         id,
         about,

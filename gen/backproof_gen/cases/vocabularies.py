@@ -6,6 +6,7 @@ from typing import Any
 from backproof import Case
 from backproof.generate.filling import Data
 from backproof.model.spec import Optimizer
+from backproof.tensors.names import family_of
 from backproof_gen import Draw, case, node, optimizer, step
 from backproof_gen.cases.optimizers import (
     ADAGRAD,
@@ -229,7 +230,7 @@ def _paths(tree: Sequence[tuple[list[int], list[int]]], targets: Sequence[int]) 
 def _trained(
     id: str, about: str, batches: Sequence[Mapping[str, Data]], rule: Optimizer, **options: Any
 ) -> Case:
-    op = id.partition("/")[0]
+    op = family_of(id)
     steps = [
         step(
             {f"{op}/input/{port}": data for port, data in batch.items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 import backproof
 from backproof.backends.numpy import NumpyBackend
-from backproof.generate.calibration import Refused, measure_scales, strain
+from backproof.generate.calibration import Refused, measure_scales, unsuitability
 from backproof.interface.replay import Replay, replay
 from backproof.judge.comparison import judge
 from backproof.model.case import Case, spec_of
@@ -45,7 +45,7 @@ def adopt(case: Case, recorded: dict[int, Tensors], source: str) -> Golden:
     verdict = judge(golden, replay(NumpyBackend(), case, "float32"), "float32")
     if verdict.status != "pass":
         raise Refused(f"the NumPy backend misses a recorded value in float32: {verdict.message}")
-    half = [dtype for dtype in HALF if strain(golden, dtype) < 1]
+    half = [dtype for dtype in HALF if unsuitability(golden, dtype) < 1]
     provenance = {
         "importer": f"backproof {backproof.__version__}",
         "source": source,

@@ -21,11 +21,11 @@ def case_from_file(
     path: Path, data: Path | None, steps: int | None, batch: int | None, time: int | None
 ) -> Case:
     config = loading.read_config(path)
-    wish = request(path.stem, str(path), data, steps, batch, time)
+    requested = request(path.stem, str(path), data, steps, batch, time)
     # A worker keeps TensorFlow's chatter off the terminal, and gives its memory back.
     worker = Worker("Keras", f"{loading.__name__}:Loader")
     try:
-        case: Case = worker.call("case", path, config, wish)
+        case: Case = worker.call("case", path, config, requested)
     except Lost as lost:
         last = "\n".join(worker.output.strip().splitlines()[-8:])
         raise BackproofError(f"{path} could not be translated: {lost}\n{last}".strip()) from None

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import parse
 
 
 class Lacking(Exception):
@@ -73,13 +74,13 @@ class Graph:
         return Value(f"{name}/output/y")
 
     def producer(self, value: Value) -> Draft | None:
-        return self.nodes.get(value.source.partition("/")[0]) if "/" in value.source else None
+        return self.nodes.get(parse(value.source).node)
 
     def prune(self, output: Value) -> None:
         """Drop the nodes that the output does not depend on, such as an unused final state."""
         needed = {output.source}
         for name, node in reversed(list(self.nodes.items())):
-            if any(source.startswith(f"{name}/") for source in needed):
+            if any(parse(source).node == name for source in needed):
                 needed |= {value.source for value in node.inputs.values()}
             else:
                 del self.nodes[name]

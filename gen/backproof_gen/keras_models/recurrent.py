@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from backproof.ops import OPS
+from backproof.tensors.names import parse
 from backproof_gen.keras_models.activations import known
 from backproof_gen.keras_models.graph import Graph, Lacking, Value, Weight, keras_name, to_array
 
@@ -108,7 +109,7 @@ def _node(
         weights |= _weights(sweep.cell, end)
     y = graph.add(name, op, inputs, weights, **options)
 
-    name = y.source.partition("/")[0]
+    name = parse(y.source).node
     graph.nodes[name].lengths = x.mask
     for number, port in enumerate(carries if layer.stateful else ()):
         graph.nodes[name].state[port] = np.stack([to_array(s.states[number]) for s in sweeps])

@@ -1,4 +1,4 @@
-"""Hold a backend's gradients to its own forward pass, which needs no trust in the golden."""
+"""Check a backend's gradients against its own forward pass, without trusting the golden."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ class _NoAnswer(Exception):
     pass
 
 
-def who(failure: Failure, rerun: Callable[[Case, str], Replay]) -> str:
+def check_own_gradients(failure: Failure, rerun: Callable[[Case, str], Replay]) -> str:
     dtype = failure.result.dtype
     if failure.first is None or failure.phase != "backward" or dtype not in STEPS:
         return ""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from backproof.diagnosis.blame import who
+from backproof.diagnosis.blame import check_own_gradients
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.location import PASSES, where
@@ -48,8 +48,9 @@ def diagnose(
         findings, reruns = [], 0
         for failures, cause in groups:
             finding = _finding(failures, cause, conditions, note)
-            if rerun and reruns < RERUN_FINDINGS and (blame := attempt(who, failures[0], rerun)):
-                finding, reruns = replace(finding, who=blame), reruns + 1
+            if rerun and reruns < RERUN_FINDINGS:
+                finding = replace(finding, who=attempt(check_own_gradients, failures[0], rerun))
+                reruns += bool(finding.who)
             findings.append(finding)
         findings += _by_message(evidence, conditions)
     names = {

@@ -40,8 +40,8 @@ def where(failure: Failure) -> str:
         ):
             wrong = target.ratios(actual) > 1
             # Where the right value is zero, many wrong kernels are right by accident.
-            telling = wrong | (abs(target.expected) > target.absolute)
-            if patterns := list(_patterns(wrong, telling, *_axes(failure, target.name))):
+            informative = wrong | (abs(target.expected) > target.absolute)
+            if patterns := list(_patterns(wrong, informative, *_axes(failure, target.name))):
                 subject = "" if target is first else f"{target.name} is wrong "
                 notes.append(subject + " and ".join(patterns))
                 break
@@ -61,25 +61,25 @@ def _along(mask: Array, axis: int, blocks: int = 0) -> Array:
     return np.asarray(np.moveaxis(mask, axis, 0).reshape(blocks or mask.shape[axis], -1).any(1))
 
 
-def _patterns(wrong: Array, telling: Array, axes: Sequence[str], gates: str) -> Iterator[str]:
+def _patterns(wrong: Array, informative: Array, axes: Sequence[str], gates: str) -> Iterator[str]:
     if not wrong.ndim:
         return
     if gates:
-        bad, seen = (_along(mask, -1, len(gates)) for mask in (wrong, telling))
+        bad, seen = (_along(mask, -1, len(gates)) for mask in (wrong, informative))
         if (seen & ~bad).any():
             names = " and ".join(gate for gate, off in zip(gates, bad, strict=True) if off)
             yield f"only in the block of gate {names}"
     if wrong.sum() < 2:
         return
     if "time" in axes:
-        bad, seen = (_along(mask, axes.index("time")) for mask in (wrong, telling))
+        bad, seen = (_along(mask, axes.index("time")) for mask in (wrong, informative))
         first, last = np.flatnonzero(bad)[[0, -1]]
         if seen[:first].any() and (bad == seen)[first:].all():
             yield f"only at time steps from {first} on"
         elif seen[last + 1 :].any() and (bad == seen)[: last + 1].all():
             yield f"only at time steps up to {last}"
     if "batch" in axes:
-        bad, seen = (_along(mask, axes.index("batch")) for mask in (wrong, telling))
+        bad, seen = (_along(mask, axes.index("batch")) for mask in (wrong, informative))
         if seen[0] and not bad[0] and (bad == seen)[1:].all():
             yield "only in samples after the first"
     for unit, bad in (("element", wrong.ravel()), ("column", _along(wrong, -1))):

@@ -19,13 +19,13 @@ from backproof.tensors.names import role, role_of
 
 CLOSER = 4
 """A match counts if the backend is this many times closer to the fault than the golden is."""
-SPARED = 0.25
-"""A backend that is right in this share of the elements that a fault breaks does not have it."""
+REFUTING_SHARE = 0.25
+"""A fault is ruled out if it makes 100 elements wrong and the backend has 25 of those right."""
 
 
 class Fit(enum.Enum):
     MATCH = "the fault is wrong here, and wrong as the backend is"
-    NEAR = "within tolerance of the backend, but so is nearly the golden"
+    NEAR = "the fault is within tolerance of the backend, but too near the golden to tell"
     MISMATCH = "the fault is wrong here in another way"
     SILENT = "the fault does not show here"
     UNKNOWN = "the fault raises here, or both give numbers that are not finite"
@@ -79,12 +79,12 @@ def refutes(failure: Failure, fault: Fault) -> bool:
     if predicted is None or predicted.status or failure.first is None:
         return False
     target, actual = failure.first
-    theirs = predicted.steps[target.step].get(target.name)
-    if theirs is None or not theirs.shape == actual.shape == target.expected.shape:
+    faulty = predicted.steps[target.step].get(target.name)
+    if faulty is None or not faulty.shape == actual.shape == target.expected.shape:
         return False
     # Zeros are right by chance too often, as after a ReLU.
-    broken = (target.ratios(theirs) > CLOSER) & (target.ratios(np.zeros_like(theirs)) > CLOSER)
-    return bool(broken.any() and np.mean(target.ratios(actual)[broken] <= 1) >= SPARED)
+    broken = (target.ratios(faulty) > CLOSER) & (target.ratios(np.zeros_like(faulty)) > CLOSER)
+    return bool(broken.any() and np.mean(target.ratios(actual)[broken] <= 1) >= REFUTING_SHARE)
 
 
 def _fit_on(given: Sequence[tuple[Target, Array]], predicted: Replay, failure: Failure) -> Fit:
@@ -93,27 +93,28 @@ def _fit_on(given: Sequence[tuple[Target, Array]], predicted: Replay, failure: F
     slots = role_of(failure.tensor) == "slot" and all(
         role_of(target.name) == "slot" for target, _ in failure.wrong()
     )
-    near = far = wrongness = 0.0
+    # The fault's distance to the backend and to the golden, and its error over the tolerance.
+    to_backend = to_golden = error = 0.0
     for target, actual in given:
-        theirs = predicted.steps[target.step].get(target.name)
-        if theirs is None or (role_of(target.name) == "slot" and not slots):
+        faulty = predicted.steps[target.step].get(target.name)
+        if faulty is None or (role_of(target.name) == "slot" and not slots):
             continue
-        theirs = theirs.astype(np.float64)
-        if not np.isfinite(theirs).all():
-            return Fit.MISMATCH if np.isfinite(actual).all() or near > 1 else Fit.UNKNOWN
+        faulty = faulty.astype(np.float64)
+        if not np.isfinite(faulty).all():
+            return Fit.MISMATCH if np.isfinite(actual).all() or to_backend > 1 else Fit.UNKNOWN
         held_in = golden.case.dtype_of(target.name, dtype)
         # Both are noisy runs, and the fault may have made the values larger than the scale.
-        scale = max(golden.scales[target.step][target.name], float(abs(theirs).max(initial=0)))
+        scale = max(golden.scales[target.step][target.name], float(abs(faulty).max(initial=0)))
         allowed = STANDARD.absolute(held_in, scale) * (1 if held_in in HALF else 4)
-        near = max(near, _gap(actual, theirs) / allowed)
-        gap = _gap(target.expected, theirs)
-        far = max(far, gap / allowed)
-        wrongness = max(wrongness, gap / (target.absolute or allowed))
-        if near > 1 and wrongness > 1:
+        to_backend = max(to_backend, _gap(actual, faulty) / allowed)
+        gap = _gap(target.expected, faulty)
+        to_golden = max(to_golden, gap / allowed)
+        error = max(error, gap / (target.absolute or allowed))
+        if to_backend > 1 and error > 1:
             return Fit.MISMATCH
-    if near > 1 or wrongness < 0.5:
+    if to_backend > 1 or error < 0.5:
         return Fit.SILENT
-    return Fit.MATCH if wrongness > 1 and CLOSER * near <= far else Fit.NEAR
+    return Fit.MATCH if error > 1 and CLOSER * to_backend <= to_golden else Fit.NEAR
 
 
 def _gap(a: Array, b: Array) -> float:

@@ -12,8 +12,8 @@ from backproof.tensors.dtypes import HALF
 
 PROBES = 3
 """Cases of a group on which the whole catalogue is tried."""
-JURY = 12
-"""Cases on which a candidate must then hold up."""
+CONFIRMATIONS = 12
+"""Further cases on which a fault that matches one of those is replayed."""
 TIE_BREAKERS = 120
 MAJORITY = 3
 """Failures that a fault must explain for each one of the same pass and op that nothing does."""
@@ -50,9 +50,9 @@ class Naming:
         return [c for c in causes if c not in doubted], sorted(left, key=lambda f: f.size)
 
     def _doubted(self, cause: Cause, unexplained: Sequence[Failure]) -> bool:
-        """Whether one unknown bug, equal to the fault on some cases, is the likelier story."""
+        """Whether one unknown bug, equal to the fault on some cases, is more likely."""
         places = {(f.phase, f.subject) for f in cause.confirmed}
-        precise = {f.result.dtype for f in _sharpest(cause.confirmed)}
+        precise = {f.result.dtype for f in _most_precise(cause.confirmed)}
         confirmed = [f for f in cause.confirmed if f.result.dtype in precise]
         against = [
             f for f in unexplained if (f.phase, f.subject) in places and f.result.dtype in precise
@@ -61,7 +61,7 @@ class Naming:
             return True
         fault = cause.faults[0]
         differing = [f for f in against if self.fits.get((fault.id, f)) is Fit.MISMATCH]
-        return any(refutes(failure, fault) for failure in evenly(differing, JURY))
+        return any(refutes(failure, fault) for failure in evenly(differing, CONFIRMATIONS))
 
     def _spent(self, share: float = 1.0) -> bool:
         return time.thread_time() - self.start > share * self.seconds
@@ -77,7 +77,7 @@ class Naming:
         for failure in failures:
             groups[failure.phase, failure.subject].append(failure)
         largest_first = sorted(groups.values(), key=lambda group: -len(group))
-        probes = [evenly(_sharpest(group), PROBES) for group in largest_first]
+        probes = [evenly(_most_precise(group), PROBES) for group in largest_first]
         found = len(self.causes)
         for turn in range(PROBES):
             for probe in (chosen[turn] for chosen in probes if turn < len(chosen)):
@@ -99,13 +99,13 @@ class Naming:
 
     def _holds_up(self, fault: Fault, probe: Failure, failures: Sequence[Failure]) -> bool:
         """Different bugs can agree on a small case, but not on most of the cases they break."""
-        applicable = _sharpest([f for f in failures if fault.applies(f.golden.case)])
-        fits = [self._fit(fault, failure) for failure in {probe, *evenly(applicable, JURY)}]
+        applicable = _most_precise([f for f in failures if fault.applies(f.golden.case)])
+        fits = [self._fit(fault, one) for one in {probe, *evenly(applicable, CONFIRMATIONS)}]
         return fits.count(Fit.MATCH) >= 2 * fits.count(Fit.MISMATCH)
 
     def _best(self, candidates: list[Fault], failures: Sequence[Failure]) -> list[Fault]:
         """Drop a candidate wherever another explains a case, failed or passed, and it does not."""
-        for failure in evenly(_sharpest(failures), TIE_BREAKERS):
+        for failure in evenly(_most_precise(failures), TIE_BREAKERS):
             if len(candidates) == 1 or self._spent():
                 return candidates
             fitting = [f for f in candidates if self._fit(f, failure) is Fit.MATCH]
@@ -144,6 +144,6 @@ class Naming:
         return False
 
 
-def _sharpest(failures: Sequence[Failure]) -> Sequence[Failure]:
+def _most_precise(failures: Sequence[Failure]) -> Sequence[Failure]:
     """Leave out the 16-bit runs, if there are others."""
     return [failure for failure in failures if failure.result.dtype not in HALF] or failures

@@ -38,7 +38,7 @@ def calibrate(case: Case, expected: dict[int, Tensors]) -> Golden:
             f"{name} is declared exact, but float32 arithmetic does not give it bit for bit. "
             "Use values with fewer bits, or take it out of `exact`."
         )
-    half = [d for d in HALF if strain(golden, d) < 1]
+    half = [d for d in HALF if unsuitability(golden, d) < 1]
     return replace(golden, dtypes=(*golden.dtypes, *half))
 
 
@@ -60,12 +60,12 @@ def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[s
     return scales
 
 
-def strain(golden: Golden, dtype: str) -> float:
-    """Below 1 if the case is both sharp and stable in a 16-bit dtype; the lower, the more so."""
-    sharpest = min(role_sharpness(golden, dtype).values())
-    if sharpest < 0.5 or _inexact(golden, dtype):
+def unsuitability(golden: Golden, dtype: str) -> float:
+    """Below 1 if, in a 16-bit dtype, noisy runs pass and a skipped computation would fail."""
+    sharpness = min(role_sharpness(golden, dtype).values())
+    if sharpness < 0.5 or _inexact(golden, dtype):
         return math.inf
-    return max(1 / sharpest, _instability(golden, dtype))
+    return max(1 / sharpness, _instability(golden, dtype))
 
 
 def _inexact(golden: Golden, dtype: str) -> str | None:

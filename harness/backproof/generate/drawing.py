@@ -60,18 +60,18 @@ def _is_shape(shape: object) -> bool:
     )
 
 
-def draw(wish: Draw, shape: Shape, seed: int) -> Array:
+def draw(spec: Draw, shape: Shape, seed: int) -> Array:
     size, sign = uniform(seed, (2, *shape))
-    if wish.kind == "mask":
+    if spec.kind == "mask":
         # Ranking, unlike a threshold, drops a third of the entries however few there are.
         ranks = size.ravel().argsort().reshape(shape)
         return np.asarray(ranks >= max(1, size.size // 3), np.float32)
-    if wish.kind == "one_hot":
+    if spec.kind == "one_hot":
         return np.asarray(size == size.max(axis=-1, keepdims=True), np.float32)
-    values = wish.low + size * (wish.high - wish.low)
-    if wish.kind == "integer":
+    values = spec.low + size * (spec.high - spec.low)
+    if spec.kind == "integer":
         return np.asarray(np.floor(values), np.int64)
-    if wish.kind == "signed":
+    if spec.kind == "signed":
         values = np.where(sign < 0.5, -values, values)
     fraction, exponent = np.frexp(values)
-    return np.asarray(np.ldexp(np.rint(fraction * 2**wish.bits), exponent - wish.bits), np.float32)
+    return np.asarray(np.ldexp(np.rint(fraction * 2**spec.bits), exponent - spec.bits), np.float32)

@@ -21,27 +21,27 @@ Data: TypeAlias = Draw | Shape | Array | list[Any]
 
 
 class Source:
-    """Turns the wishes of one step, or of the initial state, into arrays."""
+    """Turns what a script gives for one step, or for the initial state, into arrays."""
 
-    def __init__(self, wishes: Mapping[str, Data], *seed: object) -> None:
-        self.wishes = {k: Draw(v) if isinstance(v, tuple) else v for k, v in wishes.items()}
+    def __init__(self, given: Mapping[str, Data], *seed: object) -> None:
+        self.given = {k: Draw(v) if isinstance(v, tuple) else v for k, v in given.items()}
         self.seed = seed
         self.arrays: Tensors = {}
-        for name, wish in self.wishes.items():
-            if not isinstance(wish, Draw) or wish.shape is not None:
+        for name, data in self.given.items():
+            if not isinstance(data, Draw) or data.shape is not None:
                 self.fill(name, ())
 
     def fill(self, name: str, shape: Shape, default: Draw | None = None) -> None:
-        """Make the tensor if it is wished for or has a default."""
-        wish = self.wishes.get(name, default)
-        if name in self.arrays or wish is None:
+        """Make the tensor if the script gives it or has a default."""
+        data = self.given.get(name, default)
+        if name in self.arrays or data is None:
             return
         with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(wish, Draw):
-                shape = shape if wish.shape is None else wish.shape
-                values = draw(wish, shape, seed_of(*self.seed, name))
+            if isinstance(data, Draw):
+                shape = shape if data.shape is None else data.shape
+                values = draw(data, shape, seed_of(*self.seed, name))
             else:
-                values = np.asarray(wish)
+                values = np.asarray(data)
             if not values.size or values.dtype.kind in "cOSU":
                 raise InvalidCase(f"{name} must hold one or more real numbers")
             self.arrays[name] = values.astype(np.int64 if is_integer(values) else np.float32)
@@ -54,7 +54,7 @@ class Source:
             self.arrays[name] = self.arrays[name].astype(np.float32, copy=False)
 
     def finish(self) -> Tensors:
-        for name in self.wishes.keys() - self.arrays.keys():
+        for name in self.given.keys() - self.arrays.keys():
             raise InvalidCase(f"nothing takes the tensor {name}, or it needs a shape")
         for name in self.arrays:
             if role_of(name) != "input" and not role(name).integer:
@@ -88,14 +88,14 @@ def draw_gradients(source: Source, weights: Mapping[str, Shape]) -> None:
         source.fill(with_role(name, "grad"), listed, Draw())
 
 
-def draw_initial(id: str, wishes: Mapping[str, Data], weights: dict[str, Shape]) -> Tensors:
+def draw_initial(id: str, given: Mapping[str, Data], weights: dict[str, Shape]) -> Tensors:
     """Draw the initial state. Weights that no node declares are added to `weights`."""
-    named = {name: wish for name, wish in wishes.items() if "*" not in name}
-    for pattern in (name for name in wishes if "*" in name):
+    named = {name: data for name, data in given.items() if "*" not in name}
+    for pattern in (name for name in given if "*" in name):
         matches = [name for name in weights if fnmatchcase(name, pattern)]
         if not matches:
             raise InvalidCase(f"{pattern} matches no weight")
-        named = dict.fromkeys(matches, wishes[pattern]) | named
+        named = dict.fromkeys(matches, given[pattern]) | named
     source = Source(named, id, "initial")
     if not weights:
         weights |= {k: v.shape for k, v in source.arrays.items() if role_of(k) == "weight"}

@@ -14,9 +14,9 @@ from backproof.tensors.names import role_of, with_role
 
 
 class NoisyArithmetic(Arithmetic):
-    def __init__(self, dtype: str, random: np.random.Generator, lean: int) -> None:
+    def __init__(self, dtype: str, random: np.random.Generator, direction: int) -> None:
         super().__init__(dtype)
-        self.random, self.lean, self.eps = random, lean, EPS[dtype]
+        self.random, self.direction, self.eps = random, direction, EPS[dtype]
 
     def sum(self, x: Array, axis: int = 0) -> Array:
         """One term after another, which is less accurate than NumPy's pairwise sum."""
@@ -24,15 +24,15 @@ class NoisyArithmetic(Arithmetic):
 
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         """Every other run rounds twice, as unfused kernels do. In a long run that drifts."""
-        if self.lean > 0 or not isinstance(old, np.ndarray):
+        if self.direction > 0 or not isinstance(old, np.ndarray):
             return super().add_decayed(decay, old, new)
         return self.round(self.round(decay * old) + new)
 
     def sigmoid(self, z: Array) -> Array:
-        return self._off(super().sigmoid(z))
+        return self._perturbed(super().sigmoid(z))
 
     def tanh(self, z: Array) -> Array:
-        return self._off(super().tanh(z))
+        return self._perturbed(super().tanh(z))
 
     def power(self, base: float, exponent: int) -> float:
         """Off by up to half an ulp more, which `1 - beta^t` magnifies."""
@@ -40,10 +40,10 @@ class NoisyArithmetic(Arithmetic):
         return super().power(base, exponent) * (1 + error)
 
     def sign(self, z: Array) -> Array:
-        """Runs lean either way, so an argument within an ulp of a kink lands on both sides."""
-        return super().sign(z + (z != 0) * abs(z).max() * self.eps * self.lean)
+        """Shifts `z` an ulp up in some runs and down in others, to try both sides of a kink."""
+        return super().sign(z + (z != 0) * abs(z).max() * self.eps * self.direction)
 
-    def _off(self, y: Array) -> Array:
+    def _perturbed(self, y: Array) -> Array:
         error = (self.random.random(y.shape, np.float32) - 0.5) * self.eps
         return self.round(y + error)
 
