@@ -8,9 +8,10 @@ import numpy as np
 
 from backproof.interface.tables import entry
 from backproof.model.case import Case, Step
-from backproof.model.options import op_of
+from backproof.model.options import op_of, rule_of
 from backproof.ops import OPS
 from backproof.ops.declaration import Op
+from backproof.ops.optimizers import Adam
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Gradient, Shape, SparseRows, Tensors
 from backproof.tensors.names import parse, qualify, role_of, select, with_role
@@ -72,7 +73,8 @@ def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
 
 def _is_lazy(case: Case) -> bool:
     """Whether an update leaves out the rows that a sparse gradient does not list."""
-    if not (case.optimizer and case.optimizer.options.get("lazy")):
+    rule = case.optimizer and rule_of(case.optimizer)
+    if not (isinstance(rule, Adam) and rule.lazy):
         return False
     given = any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
     return given or any(op_of(node).has_sparse_gradient() for node in case.nodes)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from backproof.interface.tables import entry
+from backproof.model.options import rule_of
 from backproof.model.spec import Optimizer
-from backproof.ops import OPTIMIZERS
-from backproof.ops.declaration import declared
 from backproof.ops.optimizers import Adam, Rule
 from backproof.tensors.arrays import Tensors
 from backproof.tensors.names import state_name
@@ -21,7 +20,8 @@ class KerasUpdater:
     """`state` is that of `Case.optimizer_state`. A master is the variable that Keras updates."""
 
     def __init__(self, optimizer: Optimizer, state: Mapping[str, Tensors]) -> None:
-        self.rule = rule = declared(OPTIMIZERS, optimizer.kind, optimizer.options)
+        rule: Rule = rule_of(optimizer)
+        self.rule = rule
         make, names = entry(CHOICES, optimizer.kind, "optimizer")(rule)
         self.variables = {}
         for number, (name, parts) in enumerate(state.items()):

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from backproof.model.options import op_of
 from backproof.model.plan import node_shapes
 from backproof.model.spec import Node, Optimizer
-from backproof.ops import OPS
-from backproof.ops.declaration import declared
+from backproof.ops.recurrent import Recurrent
 from backproof.tensors.arrays import Shape
 from backproof.tensors.names import qualify, with_role
 
@@ -46,7 +46,7 @@ class Network(NamedTuple):
         weights: list[tuple[str, Shape]] = []
         step = [x, (with_role(self.input_name, "dx"), self.input_shape)]  # the input layer
         for node in self.nodes:
-            shapes = node_shapes(node, declared(OPS, node.op, node.options), known)
+            shapes = node_shapes(node, op_of(node), known)
             known[f"{node.name}/output/y"] = shapes.outputs["y"]
             step.append((f"{node.name}/output/y", shapes.outputs["y"]))
             step.append((f"{node.name}/dx/x", shapes.inputs["x"]))
@@ -62,5 +62,7 @@ def reverse_output_differs(node: Node, time_steps: int) -> bool:
     Without `return_sequences`, its lstm.cpp takes both directions' states at the last input
     position. The reverse direction has then seen one time step, and we take its final state.
     """
-    bidirectional = node.options.get("direction") == "bidirectional"
-    return bidirectional and not node.options["return_sequences"] and time_steps > 1
+    op = op_of(node)
+    if not isinstance(op, Recurrent):
+        return False
+    return op.direction == "bidirectional" and not op.return_sequences and time_steps > 1

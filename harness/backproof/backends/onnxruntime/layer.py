@@ -1,14 +1,18 @@
 """Run a node's ONNX graph in an inference session."""
 
+from typing import Generic
+
 import onnxruntime
 
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.interface.op_backend import Layer
+from backproof.model.options import op_of
 from backproof.model.spec import Node
+from backproof.ops.declaration import O
 from backproof.tensors.arrays import Tensors
 
 
-class OnnxLayer(Layer):
+class OnnxLayer(Layer, Generic[O]):
     """Weights are initializers, as in an exported model, so the runtime packs them in advance.
 
     They never change, since a forward backend is judged only up to the first update.
@@ -20,7 +24,7 @@ class OnnxLayer(Layer):
 
     def __init__(self, node: Node, dtype: str) -> None:
         super().__init__(node, dtype)
-        self.options = node.options
+        self.op: O = op_of(node)
         self.sessions: dict[object, onnxruntime.InferenceSession] = {}
 
     def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:

@@ -10,65 +10,64 @@ from backproof.backends.onnxruntime.activations import ACTIVATIONS
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
 from backproof.layouts import SweepWeights, to_sweeps
+from backproof.ops import recurrent
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Tensors
 
 BEFORE_FIRST = np.iinfo(np.int64).min
 
 
-class Recurrent(OnnxLayer):
+class Recurrent(OnnxLayer[recurrent.Recurrent]):
     """Works time-major, the only layout that the runtime has."""
 
-    op: str
-    activations: tuple[str, ...]
-    """The options that fill the `activations` attribute for one direction."""
-    states: tuple[str, ...] = ("h",)
+    op_type: str
+
+    def activations(self) -> list[str]:
+        """The `activations` attribute for one direction."""
+        return [self.op.activation]
 
     @property
     def directions(self) -> int:
-        return 2 if self.options["direction"] == "bidirectional" else 1
+        return 2 if self.op.direction == "bidirectional" else 1
 
     def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
-        options = self.options
-        if options["recurrent_dropout"] and training:
+        op = self.op
+        if op.recurrent_dropout and training:
             raise Unsupported("ONNX has no dropout on the recurrent state")
         lengths = ""
         if "lengths" in graph.inputs:
-            if options["padded_output"] == "repeat":
+            if op.padded_output == "repeat":
                 raise Unsupported("ONNX pads outputs with zeros, not with the latest output")
             lengths = graph.add("Cast", "lengths", to=onnx.TensorProto.INT32)
 
-        sweeps = to_sweeps(self.node, weights, "onnx")
+        sweeps, attributes = to_sweeps(self.node, weights, "onnx"), self.attributes()
         y, finals = self.swap(graph, "x"), []
-        for layer in range(options["layers"]):
-            if layer and options["dropout"] and training:
+        for layer in range(op.layers):
+            if layer and op.dropout and training:
                 y = self.drop(graph, y, layer - 1)
             start, stop = layer * self.directions, (layer + 1) * self.directions
-            initial = [
-                graph.slice(f"{name}0", start, stop) if f"{name}0" in graph.inputs else ""
-                for name in self.states
-            ]
+            initial = [graph.slice(k, start, stop) if k in graph.inputs else "" for k in op.carries]
             inputs = (y, *self.stack(sweeps[start:stop]), lengths, *initial)
-            y, *final = graph.add_many(self.op, 1 + len(initial), *inputs, **self.attributes())
+            y, *final = graph.add_many(self.op_type, 1 + len(initial), *inputs, **attributes)
             y = graph.reshape(graph.add("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
             finals.append(final)
 
         outputs = {
-            f"{name}_n": graph.add("Concat", *(final[index] for final in finals), axis=0)
-            for index, name in enumerate(self.states)
+            name: graph.add("Concat", *(final[index] for final in finals), axis=0)
+            for index, name in enumerate(op.carries.values())
         }
-        if not options["return_sequences"]:
+        if not op.return_sequences:
             top = graph.add("Transpose", finals[-1][0], perm=[1, 0, 2])
             return {"y": graph.reshape(top, [0, -1]), **outputs}
-        if options["output_order"] == "processing":
+        if op.output_order == "processing":
             y = graph.slice(y, -1, BEFORE_FIRST, -1)
         return {"y": self.swap(graph, y), **outputs}
 
     def attributes(self) -> dict[str, Any]:
-        functions = [ACTIVATIONS[self.options[name]] for name in self.activations] * self.directions
-        attributes = {
-            "hidden_size": self.options["units"],
-            "direction": self.options["direction"],
+        functions = [ACTIVATIONS[name] for name in self.activations()] * self.directions
+        attributes: dict[str, Any] = {
+            "hidden_size": self.op.units,
+            "direction": self.op.direction,
             "activations": [name for name, _ in functions],
         }
         # Only the functions that have parameters consume them.
@@ -80,35 +79,39 @@ class Recurrent(OnnxLayer):
     def stack(self, sweeps: Sequence[SweepWeights]) -> list[Array | str]:
         """One layer's `W`, `R` and `B`."""
         w, r, *biases = (np.stack(parts) for parts in zip(*sweeps, strict=True))
-        return [w, r, np.concatenate(biases, axis=1) if self.options["biases"] else ""]
+        return [w, r, np.concatenate(biases, axis=1) if self.op.biases else ""]
 
     def drop(self, graph: Builder, y: str, row: int) -> str:
         """The `Dropout` op would draw its own mask."""
         mask = self.swap(graph, graph.add("Gather", "dropout_mask", np.array(row, np.int64)))
-        keep = np.array(1 - self.options["dropout"], self.dtype)
+        keep = np.array(1 - self.op.dropout, self.dtype)
         return graph.add("Div", graph.add("Mul", y, mask), keep)
 
     def swap(self, graph: Builder, sequence: str) -> str:
         """Between the node's layout and time-major, in either direction."""
-        if self.options["time_major"]:
+        if self.op.time_major:
             return sequence
         return graph.add("Transpose", sequence, perm=[1, 0, 2])
 
 
 class RNN(Recurrent):
-    op = "RNN"
-    activations = ("activation",)
+    op_type = "RNN"
 
 
 class LSTM(Recurrent):
-    op = "LSTM"
-    activations = ("gate_activation", "activation", "activation")
-    states = ("h", "c")
+    op_type = "LSTM"
+    op: recurrent.LSTM
+
+    def activations(self) -> list[str]:
+        return [self.op.gate_activation, self.op.activation, self.op.activation]
 
 
 class GRU(Recurrent):
-    op = "GRU"
-    activations = ("gate_activation", "activation")
+    op_type = "GRU"
+    op: recurrent.GRU
+
+    def activations(self) -> list[str]:
+        return [self.op.gate_activation, self.op.activation]
 
     def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"linear_before_reset": int(self.options["reset_after"])}
+        return super().attributes() | {"linear_before_reset": int(self.op.reset_after)}

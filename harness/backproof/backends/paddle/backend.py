@@ -23,11 +23,13 @@ from backproof.interface.op_backend import Layer, Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.model.case import Case
+from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
+from backproof.ops.optimizers import SGD
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Tensors
 
-MODULES: Mapping[str, type[Module]] = {
+MODULES: Mapping[str, type[Module[Any]]] = {
     "rnn": recurrent.RNN,
     "lstm": recurrent.LSTM,
     "gru": recurrent.GRU,
@@ -81,7 +83,7 @@ class MergedBackend(PaddleBackend):
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         # A pass that never reached the kernel would say nothing about it.
-        rule = case.optimizer
-        if not (rule and rule.kind == "sgd" and rule.options["momentum"]):
+        rule = case.optimizer and rule_of(case.optimizer)
+        if not (isinstance(rule, SGD) and rule.momentum):
             raise Unsupported("the merged_momentum kernel does only momentum updates")
         return super().run(case, dtype)

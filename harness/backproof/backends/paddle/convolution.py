@@ -1,7 +1,7 @@
 """Paddle's convolution layers, and its `row_conv` kernel."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import paddle
@@ -9,27 +9,24 @@ from paddle.nn import functional
 
 from backproof.backends.paddle.dense import ACTIVATIONS
 from backproof.backends.paddle.module import Module, Values
-from backproof.model.spec import Node
-from backproof.ops import OPS
-from backproof.ops.declaration import declared
+from backproof.ops import convolution
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Shape, Tensors
+
+W = TypeVar("W", bound=convolution.Window)
 
 
 def _flat(pairs: Sequence[Sequence[int]]) -> list[int]:
     return [amount for pair in pairs for amount in pair]
 
 
-class Window(Module):
+class Window(Module[W]):
     """Paddle's kernel is the case's with the two channel axes swapped and moved to the front."""
 
     layers: ClassVar[tuple[Any, ...]]
     """For one, two and three spatial axes."""
 
-    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
-        super().__init__(node, weights)
-        op: Any = declared(OPS, node.op, node.options)
-        self.op = op
+    def build(self, weights: Mapping[str, Shape]) -> None:
         rank = len(self.op.kernel_size)
         spatial = ("L", "HW", "DHW")[rank - 1]
         self.format = f"NC{spatial}" if self.op.channels_first else f"N{spatial}C"
@@ -52,9 +49,6 @@ class Window(Module):
     def padding(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def sizes(self, x: Any) -> Shape:
-        return tuple(x.shape)[2:] if self.op.channels_first else tuple(x.shape)[1:-1]
-
     def to_paddle(self, weights: Tensors) -> list[Array]:
         kernel = np.moveaxis(weights["kernel"], (-1, -2), (0, 1))
         return super().to_paddle(weights | {"kernel": np.ascontiguousarray(kernel)})
@@ -64,11 +58,11 @@ class Window(Module):
         return named | {"kernel": np.moveaxis(named["kernel"], (0, 1), (-1, -2))}
 
 
-class Conv(Window):
+class Conv(Window[convolution.Conv]):
     layers = (paddle.nn.Conv1D, paddle.nn.Conv2D, paddle.nn.Conv3D)
 
     def channels(self, kernel: Shape) -> int:
-        return int(kernel[-2] * self.op.groups)
+        return kernel[-2] * self.op.groups
 
     @property
     def pads_first(self) -> bool:
@@ -81,19 +75,20 @@ class Conv(Window):
         padding = self.op.padding
         if self.pads_first or padding == "valid":
             return {"padding": "valid"}
-        if self.op.padding_mode != "zeros":
+        if padding != "same" and self.op.padding_mode != "zeros":
             return {"padding": padding[0][0], "padding_mode": self.op.padding_mode}
         return {"padding": padding if padding == "same" else _flat(padding)}
 
     def __call__(self, inputs: Values, training: bool) -> Values:
         x = inputs["x"]
         if self.pads_first:
-            amounts = _flat(self.op.pads(self.sizes(x))[::-1])
+            _, sizes = self.op.channels_and_sizes(tuple(x.shape))
+            amounts = _flat(self.op.pads(sizes)[::-1])
             x = functional.pad(x, amounts, self.op.padding_mode, data_format=self.format)
         return {"y": ACTIVATIONS[self.op.activation](self.layer(x))}
 
 
-class ConvTranspose(Window):
+class ConvTranspose(Window[convolution.ConvTranspose]):
     layers = (paddle.nn.Conv1DTranspose, paddle.nn.Conv2DTranspose, paddle.nn.Conv3DTranspose)
 
     def channels(self, kernel: Shape) -> int:
@@ -116,7 +111,7 @@ class ConvTranspose(Window):
         return {"y": ACTIVATIONS[self.op.activation](y)}
 
 
-class RowConv(Module):
+class RowConv(Module[convolution.RowConv]):
     old_ir = True
     acts: ClassVar[Mapping[str, Any]] = {
         "linear": None,
@@ -125,8 +120,7 @@ class RowConv(Module):
     }
     """The static function's `act`, where that is not the activation's name."""
 
-    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
-        super().__init__(node, weights)
+    def build(self, weights: Mapping[str, Shape]) -> None:
         if paddle.get_default_dtype() != "float32":
             raise Unsupported("Paddle's row_conv kernel has only float32")
         # The static function finds the parameter by this name.
@@ -135,9 +129,9 @@ class RowConv(Module):
         self.weights = {"kernel": kernel}
 
     def __call__(self, inputs: Values, training: bool) -> Values:
-        x, activation = inputs["x"], self.options["activation"]
+        x, activation = inputs["x"], self.op.activation
         if paddle.in_dynamic_mode():
             y = paddle._legacy_C_ops.row_conv(x, self.weights["kernel"])
             return {"y": ACTIVATIONS[activation](y)}
-        future, act = self.options["context"] - 1, self.acts.get(activation, activation)
+        future, act = self.op.context - 1, self.acts.get(activation, activation)
         return {"y": paddle.static.nn.row_conv(x, future, self.attribute, act)}

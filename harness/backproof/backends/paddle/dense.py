@@ -8,7 +8,7 @@ import paddle
 from paddle.nn import functional
 
 from backproof.backends.paddle.module import Module, Values
-from backproof.model.spec import Node
+from backproof.ops import dense
 from backproof.tensors.arrays import Shape
 
 ACTIVATIONS: Mapping[str, Callable[[Any], Any]] = {
@@ -22,20 +22,19 @@ ACTIVATIONS: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
-class Dense(Module):
-    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
-        super().__init__(node, weights)
+class Dense(Module[dense.Dense]):
+    def build(self, weights: Mapping[str, Shape]) -> None:
         self.linear = paddle.nn.Linear(
-            *weights["kernel"], bias_attr=None if self.options["bias"] else False
+            *weights["kernel"], bias_attr=None if self.op.bias else False
         )
         self.weights = {"kernel": self.linear.weight, "bias": self.linear.bias}
 
     def __call__(self, inputs: Values, training: bool) -> Values:
-        return {"y": ACTIVATIONS[self.options["activation"]](self.linear(inputs["x"]))}
+        return {"y": ACTIVATIONS[self.op.activation](self.linear(inputs["x"]))}
 
 
 class WeightNormDense(Dense):
-    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
-        super().__init__(node, {"kernel": weights["direction"]})
+    def build(self, weights: Mapping[str, Shape]) -> None:
+        super().build({"kernel": weights["direction"]})
         linear = paddle.nn.utils.weight_norm(self.linear, dim=1)
         self.weights = {"direction": linear.weight_v, "gain": linear.weight_g, "bias": linear.bias}

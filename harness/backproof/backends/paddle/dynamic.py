@@ -8,9 +8,8 @@ import paddle
 
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module
-from backproof.backends.paddle.optimizers import recipe_for
+from backproof.backends.paddle.optimizers import PaddleUpdater
 from backproof.interface.op_backend import Layer
-from backproof.interface.updater import Updater
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
@@ -42,10 +41,10 @@ def _set_gradient(parameter: Any, gradient: Gradient) -> None:
 
 
 class DynamicLayer(Layer):
-    def __init__(self, node: Node, dtype: str, kind: type[Module]) -> None:
+    def __init__(self, node: Node, dtype: str, kind: type[Module[Any]]) -> None:
         super().__init__(node, dtype)
         self.kind = kind
-        self.module: Module | None = None
+        self.module: Module[Any] | None = None
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         with mode(self.dtype, static=False):
@@ -75,11 +74,9 @@ class DynamicLayer(Layer):
             return weights | {name: _gradient(leaf) for name, leaf in self.leaves.items()}
 
 
-class DynamicUpdater(Updater):
+class DynamicUpdater(PaddleUpdater):
     def __init__(self, optimizer: Optimizer, state: dict[str, Tensors]) -> None:
         super().__init__(optimizer, state)
-        self.dtype = next(iter(state.values()))["weight"].dtype.name
-        self.recipe = recipe_for(optimizer, self.dtype)
         with mode(self.dtype, static=False):
             self.parameters = {
                 name: paddle.base.framework.EagerParamBase.from_tensor(_tensor(parts["weight"]))
@@ -104,16 +101,16 @@ class DynamicUpdater(Updater):
         with mode(self.dtype, static=False):
             for name, parameter in self.parameters.items():
                 _set_gradient(parameter, gradients[name])
-            if self.optimizer.options["clip_guard"]:
+            if self.rule.clip_guard:
                 self.clip_with_guard()
             self.built.set_lr(learning_rate)
             self.apply()
             return {name: self.read(parameter) for name, parameter in self.parameters.items()}
 
     def clip_with_guard(self) -> None:
-        options, parameters = self.optimizer.options, list(self.parameters.values())
-        for group in [parameters] if options["clip_scope"] == "global" else parameters:
-            paddle.nn.utils.clip_grad_norm_(group, options["clip_norm"])
+        parameters = list(self.parameters.values())
+        for group in [parameters] if self.rule.clip_scope == "global" else parameters:
+            paddle.nn.utils.clip_grad_norm_(group, self.rule.clip_norm)
 
     def apply(self) -> None:
         self.built.step()

@@ -5,6 +5,8 @@ from functools import partial
 from paddle.nn import functional
 
 from backproof.backends.paddle.module import Module, Values
+from backproof.ops.declaration import Options
+from backproof.tensors.arrays import Tensors
 
 LOSSES = {
     "mse": functional.mse_loss,
@@ -13,8 +15,9 @@ LOSSES = {
 }
 
 
-class Loss(Module):
-    constants = ("label",)
+class Loss(Module[Options]):
+    def differentiable(self, inputs: Tensors) -> list[str]:
+        return ["y"]
 
     def __call__(self, inputs: Values, training: bool) -> Values:
         return {"loss": LOSSES[self.node.op](inputs["y"], inputs["label"])}

@@ -5,9 +5,12 @@ from typing import Any
 import paddle
 
 from backproof.backends.paddle.dynamic import DynamicUpdater
+from backproof.ops.optimizers import SGD
 
 
 class MergedUpdater(DynamicUpdater):
+    rule: SGD
+
     def build(self, parameters: list[Any]) -> Any:
         self.recipe.arguments["use_multi_tensor"] = True
         return super().build(parameters)
@@ -21,7 +24,7 @@ class MergedUpdater(DynamicUpdater):
 
     def call_kernel(self) -> None:
         """Make the call that `Momentum` would, since it refuses the float64 that the kernel has."""
-        options, parameters = self.optimizer.options, list(self.parameters.values())
+        parameters = list(self.parameters.values())
         pairs = [(parameter, parameter.grad) for parameter in parameters]
         if clip := self.recipe.arguments["grad_clip"]:
             pairs = clip(pairs)
@@ -32,10 +35,10 @@ class MergedUpdater(DynamicUpdater):
             [self.recipe.accumulators(self.built, p)["velocity"] for p in parameters],
             [paddle.full([], self.built.get_lr(), self.dtype)] * count,
             None,  # master_param
-            options["momentum"],
-            options["nesterov"],
-            ["l2_decay" if options["l2"] else ""] * count,
-            [options["l2"]] * count,
+            self.rule.momentum,
+            self.rule.nesterov,
+            ["l2_decay" if self.rule.l2 else ""] * count,
+            [self.rule.l2] * count,
             False,  # multi_precision
-            options["rescale"],
+            self.rule.rescale,
         )

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 
+from backproof.interface.updater import Updater
+from backproof.model.options import rule_of
 from backproof.model.spec import Optimizer
+from backproof.ops import optimizers
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Tensors
-
-Options: TypeAlias = Mapping[str, Any]
 
 
 class Recipe(NamedTuple):
@@ -44,144 +45,144 @@ class Recipe(NamedTuple):
             yield accumulator, np.full(accumulator.shape, power, given["weight"].dtype)
 
 
-def recipe_for(optimizer: Optimizer, dtype: str) -> Recipe:
-    if optimizer.kind not in RULES:
-        raise Unsupported(f"Paddle has no {optimizer.kind} optimizer")
-    options = optimizer.options
-    recipe = RULES[optimizer.kind](options)
-    if options["weight_decay"] and recipe.kind is not paddle.optimizer.AdamW:
+class PaddleUpdater(Updater):
+    def __init__(self, optimizer: Optimizer, state: dict[str, Tensors]) -> None:
+        super().__init__(optimizer, state)
+        self.dtype = next(iter(state.values()))["weight"].dtype.name
+        self.rule: optimizers.Rule = rule_of(optimizer)
+        self.recipe = _recipe(optimizer.kind, self.rule, self.dtype)
+
+
+def _recipe(kind: str, rule: optimizers.Rule, dtype: str) -> Recipe:
+    if kind not in RULES:
+        raise Unsupported(f"Paddle has no {kind} optimizer")
+    recipe = RULES[kind](rule)
+    if rule.weight_decay and recipe.kind is not paddle.optimizer.AdamW:
         raise Unsupported("Paddle has decoupled weight decay only in AdamW")
-    if options["rescale"] != 1:
+    if rule.rescale != 1:
         if recipe.kind is not paddle.optimizer.Momentum:
             raise Unsupported("Paddle has rescale_grad only in Momentum")
-        if options["clip_value"] or options["clip_norm"]:
+        if rule.clip_value or rule.clip_norm:
             raise Unsupported("Paddle clips before rescale_grad, not after")
-    arguments = {**recipe.arguments, "grad_clip": _clip(options, dtype)}
-    if options["l2"]:
+    arguments = {**recipe.arguments, "grad_clip": _clip(rule, dtype)}
+    if rule.l2:
         if recipe.kind in (paddle.optimizer.AdamW, paddle.optimizer.Lamb):
             raise Unsupported("Paddle's AdamW and Lamb take no L2 term")
-        arguments["weight_decay"] = options["l2"]
-    powers = recipe.powers if options["initial_step"] else {}
+        arguments["weight_decay"] = rule.l2
+    powers = recipe.powers if rule.initial_step else {}
     return recipe._replace(arguments=arguments, powers=powers)
 
 
-def _clip(options: Options, dtype: str) -> Any:
+def _clip(rule: optimizers.Rule, dtype: str) -> Any:
     """Guarded clipping is not an argument of the optimizer, but a function called before it."""
-    if options["clip_value"]:
-        return paddle.nn.ClipGradByValue(options["clip_value"])
-    if not options["clip_norm"] or options["clip_guard"]:
+    if rule.clip_value:
+        return paddle.nn.ClipGradByValue(rule.clip_value)
+    if not rule.clip_norm or rule.clip_guard:
         return None
-    if options["clip_scope"] == "global":
-        return paddle.nn.ClipGradByGlobalNorm(options["clip_norm"])
+    if rule.clip_scope == "global":
+        return paddle.nn.ClipGradByGlobalNorm(rule.clip_norm)
     if dtype != "float32":
         raise Unsupported("Paddle's clip_by_norm kernel has only float32")
-    return paddle.nn.ClipGradByNorm(options["clip_norm"])
+    return paddle.nn.ClipGradByNorm(rule.clip_norm)
 
 
-def _pick(options: Options, *names: str) -> dict[str, Any]:
-    return {name: options[name] for name in names}
+def _moments(rule: optimizers.Moments) -> dict[str, Any]:
+    return {"beta1": rule.beta1, "beta2": rule.beta2, "epsilon": rule.epsilon}
 
 
-def _next_powers(options: Options, *betas: str) -> dict[str, float]:
-    return {f"{beta}_pow_acc": options[beta] ** (options["initial_step"] + 1) for beta in betas}
+def _next_powers(rule: optimizers.Rule, **betas: float) -> dict[str, float]:
+    return {f"{name}_pow_acc": beta ** (rule.initial_step + 1) for name, beta in betas.items()}
 
 
-def _sgd(options: Options) -> Recipe:
-    if not options["momentum"]:
+def _sgd(rule: optimizers.SGD) -> Recipe:
+    if not rule.momentum:
         return Recipe(paddle.optimizer.SGD, {})
-    if options["rate_placement"] != "outside":
+    if rule.rate_placement != "outside":
         raise Unsupported("Paddle's Momentum keeps the learning rate outside the velocity")
     arguments = {
-        "momentum": options["momentum"],
-        "use_nesterov": options["nesterov"],
-        "rescale_grad": options["rescale"],
+        "momentum": rule.momentum,
+        "use_nesterov": rule.nesterov,
+        "rescale_grad": rule.rescale,
     }
     return Recipe(paddle.optimizer.Momentum, arguments, {"velocity": "velocity"})
 
 
-def _adam(options: Options) -> Recipe:
-    if options["epsilon_placement"] != "corrected":
+def _adam(rule: optimizers.Adam) -> Recipe:
+    if rule.epsilon_placement != "corrected":
         raise Unsupported("Paddle's Adam adds epsilon to the corrected root")
-    if options["amsgrad"] == "corrected":
+    if rule.amsgrad == "corrected":
         raise Unsupported("Paddle's AMSGrad keeps the maximum of the raw second moment")
-    kind, arguments = paddle.optimizer.Adam, _pick(options, "beta1", "beta2", "epsilon")
-    arguments["lazy_mode"] = options["lazy"]
+    kind, arguments = paddle.optimizer.Adam, _moments(rule)
+    arguments["lazy_mode"] = rule.lazy
     slots = {"m": "moment1", "v": "moment2"}
-    if options["amsgrad"] == "raw":
+    if rule.amsgrad == "raw":
         arguments["amsgrad"], slots["v_max"] = True, "moment2_max"
-    if options["weight_decay"]:
-        kind, arguments["weight_decay"] = paddle.optimizer.AdamW, options["weight_decay"]
-    return Recipe(kind, arguments, slots, _next_powers(options, "beta1", "beta2"))
+    if rule.weight_decay:
+        kind, arguments["weight_decay"] = paddle.optimizer.AdamW, rule.weight_decay
+    return Recipe(kind, arguments, slots, _next_powers(rule, beta1=rule.beta1, beta2=rule.beta2))
 
 
-def _adamax(options: Options) -> Recipe:
-    if options["epsilon_placement"] != "decayed":
+def _adamax(rule: optimizers.Adamax) -> Recipe:
+    if rule.epsilon_placement != "decayed":
         raise Unsupported("Paddle's Adamax adds epsilon to the decayed norm")
-    return Recipe(
-        paddle.optimizer.Adamax,
-        _pick(options, "beta1", "beta2", "epsilon"),
-        {"m": "moment", "u": "inf_norm"},
-        _next_powers(options, "beta1"),
-    )
+    slots, powers = {"m": "moment", "u": "inf_norm"}, _next_powers(rule, beta1=rule.beta1)
+    return Recipe(paddle.optimizer.Adamax, _moments(rule), slots, powers)
 
 
-def _nadam(options: Options) -> Recipe:
-    decay, done = options["momentum_decay"], options["initial_step"]
+def _nadam(rule: optimizers.Nadam) -> Recipe:
+    decay, done = rule.momentum_decay, rule.initial_step
     if not decay:
         raise Unsupported("Paddle's NAdam always has a momentum schedule")
-    schedule = (options["beta1"] * (1 - 0.5 * 0.96 ** (decay * t)) for t in range(1, done + 1))
+    schedule = (rule.beta1 * (1 - 0.5 * 0.96 ** (decay * t)) for t in range(1, done + 1))
     return Recipe(
         paddle.optimizer.NAdam,
-        _pick(options, "beta1", "beta2", "epsilon", "momentum_decay"),
+        _moments(rule) | {"momentum_decay": decay},
         {"m": "moment1", "v": "moment2"},
         {
             "momentum_decay_pow": 0.96**done,
-            "beta2_pow": options["beta2"] ** done,
+            "beta2_pow": rule.beta2**done,
             "mu_product": math.prod(schedule),
         },
     )
 
 
-def _lamb(options: Options) -> Recipe:
-    arguments = {"lamb_weight_decay": options["trust_decay"], "always_adapt": True}
+def _lamb(rule: optimizers.Lamb) -> Recipe:
+    arguments = {"lamb_weight_decay": rule.trust_decay, "always_adapt": True}
     return Recipe(
         paddle.optimizer.Lamb,
-        arguments | _pick(options, "beta1", "beta2", "epsilon"),
+        arguments | _moments(rule),
         {"m": "moment1", "v": "moment2"},
-        _next_powers(options, "beta1", "beta2"),
+        _next_powers(rule, beta1=rule.beta1, beta2=rule.beta2),
     )
 
 
-def _rmsprop(options: Options) -> Recipe:
-    if options["epsilon_placement"] != "inside":
+def _rmsprop(rule: optimizers.RMSprop) -> Recipe:
+    if rule.epsilon_placement != "inside":
         raise Unsupported("Paddle's RMSProp adds epsilon inside the root")
     slots = {"v": "mean_square"}
-    if options["centered"]:
+    if rule.centered:
         slots["mean"] = "mean_grad"
-    if options["momentum"]:
-        if options["rate_placement"] != "inside":
+    if rule.momentum:
+        if rule.rate_placement != "inside":
             raise Unsupported("Paddle's RMSProp keeps the learning rate inside the velocity")
         slots["velocity"] = "momentum"
-    arguments = _pick(options, "rho", "epsilon", "momentum", "centered")
-    return Recipe(paddle.optimizer.RMSProp, arguments, slots)
+    arguments = {"rho": rule.rho, "epsilon": rule.epsilon, "momentum": rule.momentum}
+    return Recipe(paddle.optimizer.RMSProp, arguments | {"centered": rule.centered}, slots)
 
 
-def _adagrad(options: Options) -> Recipe:
-    if options["epsilon_placement"] != "outside":
+def _adagrad(rule: optimizers.Adagrad) -> Recipe:
+    if rule.epsilon_placement != "outside":
         raise Unsupported("Paddle's Adagrad adds epsilon outside the root")
-    arguments = {
-        "epsilon": options["epsilon"],
-        "initial_accumulator_value": options["initial_accumulator"],
-    }
+    arguments = {"epsilon": rule.epsilon, "initial_accumulator_value": rule.initial_accumulator}
     return Recipe(paddle.optimizer.Adagrad, arguments, {"accumulator": "moment"})
 
 
-def _adadelta(options: Options) -> Recipe:
+def _adadelta(rule: optimizers.Adadelta) -> Recipe:
     slots = {"v": "_avg_squared_grad", "u": "_avg_squared_update"}
-    return Recipe(paddle.optimizer.Adadelta, _pick(options, "rho", "epsilon"), slots)
+    return Recipe(paddle.optimizer.Adadelta, {"rho": rule.rho, "epsilon": rule.epsilon}, slots)
 
 
-RULES: Mapping[str, Callable[[Options], Recipe]] = {
+RULES: Mapping[str, Callable[[Any], Recipe]] = {
     "sgd": _sgd,
     "adam": _adam,
     "adamax": _adamax,

@@ -13,9 +13,8 @@ import paddle
 
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module, Values
-from backproof.backends.paddle.optimizers import recipe_for
+from backproof.backends.paddle.optimizers import PaddleUpdater
 from backproof.interface.op_backend import Layer
-from backproof.interface.updater import Updater
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
@@ -93,7 +92,7 @@ class LayerProgram(Program):
 class StaticLayer(Layer):
     """The backward program repeats the forward pass: a run keeps no activations for the next."""
 
-    def __init__(self, node: Node, dtype: str, kind: type[Module]) -> None:
+    def __init__(self, node: Node, dtype: str, kind: type[Module[Any]]) -> None:
         super().__init__(node, dtype)
         self.kind = kind
         self.programs: dict[Hashable, LayerProgram] = {}
@@ -140,12 +139,10 @@ def _declare_gradient(number: int, parameter: Any, gradient: Gradient) -> Any:
     return paddle.static.gradients([found], [parameter], [values])[0]
 
 
-class StaticUpdater(Updater):
+class StaticUpdater(PaddleUpdater):
     def __init__(self, optimizer: Optimizer, state: dict[str, Tensors]) -> None:
         super().__init__(optimizer, state)
-        self.dtype = next(iter(state.values()))["weight"].dtype.name
-        self.recipe = recipe_for(optimizer, self.dtype)
-        if optimizer.options["clip_guard"]:
+        if self.rule.clip_guard:
             raise Unsupported("Paddle's clip_grad_norm_ runs only in dynamic mode")
         # A scheduler is the only way to change the rate of a static program.
         self.learning_rate = 0.0

@@ -6,19 +6,18 @@ import paddle
 from paddle.nn import functional
 
 from backproof.backends.paddle.module import Module, Values
-from backproof.model.spec import Node
+from backproof.ops import vocabulary
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Shape, Tensors
 
 
-class Embedding(Module):
-    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
-        super().__init__(node, weights)
-        padding = self.options["padding_index"]
-        if padding is not None and self.options["padding_output"] != "zeros":
+class Embedding(Module[vocabulary.Embedding]):
+    def build(self, weights: Mapping[str, Shape]) -> None:
+        padding = self.op.padding_index
+        if padding is not None and self.op.padding_output != "zeros":
             raise Unsupported("Paddle's Embedding outputs zeros for the padding row")
         self.layer = paddle.nn.Embedding(
-            *weights["table"], padding_idx=padding, sparse=self.options["sparse"]
+            *weights["table"], padding_idx=padding, sparse=self.op.sparse
         )
         self.weights = {"table": self.layer.weight}
 
@@ -26,15 +25,14 @@ class Embedding(Module):
         return {"y": self.layer(inputs["indices"])}
 
 
-class HSigmoid(Module):
-    def __init__(self, node: Node, weights: Mapping[str, Shape]) -> None:
-        super().__init__(node, weights)
-        if self.options["sparse"] and self.options["tree"] == "default":
+class HSigmoid(Module[vocabulary.HSigmoid]):
+    def build(self, weights: Mapping[str, Shape]) -> None:
+        if self.op.sparse and self.op.tree == "default":
             raise Unsupported("Paddle's hsigmoid has a sparse gradient only with a custom tree")
         dtype, nodes = paddle.get_default_dtype(), weights["kernel"][0]
         self.weights = {
             "kernel": paddle.create_parameter(weights["kernel"], dtype),
-            "bias": paddle.create_parameter([nodes, 1], dtype) if self.options["bias"] else None,
+            "bias": paddle.create_parameter([nodes, 1], dtype) if self.op.bias else None,
         }
 
     def __call__(self, inputs: Values, training: bool) -> Values:
@@ -44,12 +42,12 @@ class HSigmoid(Module):
         y = functional.hsigmoid_loss(
             x,
             label.unsqueeze(-1),
-            self.options["classes"],
+            self.op.classes,
             self.weights["kernel"],
             self.weights["bias"],
             path_table=inputs.get("path"),
             path_code=inputs.get("codes"),
-            is_sparse=self.options["sparse"],
+            is_sparse=self.op.sparse,
         )
         return {"y": y}
 
