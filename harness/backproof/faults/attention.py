@@ -2,8 +2,9 @@
 
 from backproof.backends.numpy.attention import Attention
 from backproof.faults.conditions import uses
-from backproof.faults.fault import SLIP, Fault
+from backproof.faults.fault import Fault
 from backproof.faults.injection import misreading, overriding
+from backproof.ops import attention
 from backproof.tensors.arrays import Array, Tensors
 
 
@@ -14,7 +15,7 @@ class Unscaled(Attention):
 
 class ScaledByAllHeads(Attention):
     def scaling(self, features: int) -> float:
-        return super().scaling(features * self.options["heads"])
+        return super().scaling(features * self.op.heads)
 
 
 class PaddingSeen(Attention):
@@ -27,31 +28,27 @@ FAULTS = (
         id="attention-scores-not-scaled",
         explanation="The scores enter the softmax as plain dot products.",
         hint="Divide q @ k.T by the square root of one head's number of features.",
-        source=SLIP,
-        applies=uses(["attention"]),
+        applies=uses(attention.Attention),
         backend=overriding(Unscaled),
     ),
     Fault(
         id="attention-scaled-by-all-heads",
         explanation="The scores are divided by the root of the number of features in all heads.",
         hint="Take the width after the split into heads: sqrt(features / heads).",
-        source=SLIP,
-        applies=uses(["attention"], lambda o: o["heads"] > 1),
+        applies=uses(attention.Attention, lambda op: op.heads > 1),
         backend=overriding(ScaledByAllHeads),
     ),
     Fault(
         id="attention-causal-flag-ignored",
         explanation="Each query also sees the keys that come after it.",
         hint="With causal, set the scores of later keys to minus infinity before the softmax.",
-        source=SLIP,
-        **misreading(["attention"], lambda o: o["causal"], {"causal": False}),
+        **misreading(attention.Attention, lambda op: op.causal, {"causal": False}),
     ),
     Fault(
         id="attention-lengths-ignored",
         explanation="Queries also see the keys in a sample's padding.",
         hint="Set the scores of the keys from a sample's length on to minus infinity.",
-        source=SLIP,
-        applies=uses(["attention"], given=["lengths"]),
+        applies=uses(attention.Attention, given=["lengths"]),
         backend=overriding(PaddingSeen),
     ),
 )

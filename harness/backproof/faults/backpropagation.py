@@ -5,14 +5,15 @@ import numpy as np
 from backproof.backends.numpy.cells import ALL, Cell, LSTMCell, Memo, State
 from backproof.backends.numpy.recurrent import LSTM, Recurrent
 from backproof.backends.numpy.sweep import Sweep
-from backproof.faults.conditions import RECURRENT, Options, uses
-from backproof.faults.fault import SLIP, Fault
+from backproof.faults.conditions import uses
+from backproof.faults.fault import Fault
 from backproof.faults.injection import overriding
+from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
 
 class WatchedCarry(Sweep):
-    """Tells a carry from the final state's upstream gradient, which a sample starts with."""
+    """Knows for which samples `dstate` comes from a later time step, and not from `h_n`."""
 
     def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
         self.begun = np.zeros_like(self.valid[0])
@@ -55,7 +56,7 @@ class InitialStateForgotten(Sweep):
     def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
         # Padding comes before a real step only in a reverse sweep.
         place = self.times.index(t)
-        if place and self.cell.options["direction"] == "bidirectional":
+        if place and self.cell.op.direction == "bidirectional":
             x, h_prev, *others = self.memos[t]
             self.memos[t] = (x, h_prev * self.valid[self.times[place - 1]], *others)
         return super().step_back(t, dy, dstate)
@@ -67,21 +68,21 @@ class NeverCleared(Recurrent):
     def backward(self, upstream: Tensors) -> Tensors:
         grads = super().backward(upstream)
         weights = (name for name in grads if name.startswith(self.weight_names()))
-        self.sums = {name: self.m.round(self.sums.get(name, 0) + grads[name]) for name in weights}
+        self.sums = {name: self.fp.round(self.sums.get(name, 0) + grads[name]) for name in weights}
         return grads | self.sums
 
 
 class UpstreamTimeMajor(Recurrent):
     def backward(self, upstream: Tensors) -> Tensors:
-        if "y" in upstream and _batch_major_sequence(self.options):
+        if "y" in upstream and _batch_major_sequence(self.op):
             if upstream["y"].shape[:2] != self.valid.shape:
                 raise ValueError("dy is read as [time, batch], and those sizes differ")
             upstream = upstream | {"y": upstream["y"].swapaxes(0, 1)}
         return super().backward(upstream)
 
 
-def _batch_major_sequence(options: Options) -> bool:
-    return bool(options["return_sequences"] and not options["time_major"])
+def _batch_major_sequence(op: recurrent.Recurrent) -> bool:
+    return op.return_sequences and not op.time_major
 
 
 class FinalCellIgnored(LSTM):
@@ -98,7 +99,7 @@ class UngatedCellCarry(LSTMCell):
     def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
         dx, (dh_prev, _) = super().backward(memo, dstate)
         (*_, o, c, squashed), (dh, dc) = memo, dstate
-        return dx, (dh_prev, self.m.round(dc + dh * o * self.f.slope(c, squashed)))
+        return dx, (dh_prev, self.fp.round(dc + dh * o * self.f.slope(c, squashed)))
 
 
 class OverwrittenSums(Cell):
@@ -113,7 +114,7 @@ FAULTS = (
         "time steps have already consumed is counted again.",
         hint="Assign the carry at each step: dh = dz @ U.T, not dh += dz @ U.T.",
         source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
-        applies=uses(RECURRENT, backward=True),
+        applies=uses(recurrent.Recurrent, backward=True),
         backend=overriding(AccumulatedCarry),
     ),
     Fault(
@@ -121,7 +122,7 @@ FAULTS = (
         explanation="The weight gradients include those of every earlier call of the layer.",
         hint="Zero the weight-gradient buffers before each backward pass.",
         source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
-        applies=uses(RECURRENT, backward=True),
+        applies=uses(recurrent.Recurrent, backward=True),
         backend=overriding(NeverCleared),
     ),
     Fault(
@@ -130,7 +131,7 @@ FAULTS = (
         "so only the cell state carries a gradient through time.",
         hint="h feeds both the output and the next step: dh = dy[t] + carry.",
         source="nnstreamer/nntrainer@59223093b78c1e0c3bf8e564e9bc7b05a6cffb1a",
-        applies=uses(["lstm"], backward=True),
+        applies=uses(recurrent.LSTM, backward=True),
         backend=overriding(OverwritingLSTM),
     ),
     Fault(
@@ -139,7 +140,7 @@ FAULTS = (
         "unless there are as many samples as time steps.",
         hint="Give dy the same transposition that x gets in the forward pass.",
         source="https://github.com/pytorch/pytorch/pull/95137",
-        applies=uses(RECURRENT, _batch_major_sequence, backward=True),
+        applies=uses(recurrent.Recurrent, _batch_major_sequence, backward=True),
         backend=overriding(UpstreamTimeMajor),
     ),
     Fault(
@@ -148,7 +149,7 @@ FAULTS = (
         "so gradients flow from early steps to late ones.",
         hint="Start the backward loop at the step that the forward pass did last.",
         source="https://github.com/elixir-nx/axon/pull/646",
-        applies=uses(RECURRENT, backward=True),
+        applies=uses(recurrent.Recurrent, backward=True),
         backend=overriding(ForwardOrder),
     ),
     Fault(
@@ -156,7 +157,7 @@ FAULTS = (
         explanation="No gradient passes from a time step to the state that it started from.",
         hint="Look for a detach, a copy or an in-place write of the state inside the time loop.",
         source="https://github.com/FluxML/Flux.jl/issues/1209",
-        applies=uses(RECURRENT, backward=True),
+        applies=uses(recurrent.Recurrent, backward=True),
         backend=overriding(Truncated),
     ),
     Fault(
@@ -164,7 +165,7 @@ FAULTS = (
         explanation="The upstream gradient of the final cell state has no effect.",
         hint="Start the backward loop's dc from the gradient of c_n, as dh starts from h_n's.",
         source="https://github.com/deeplearning4j/deeplearning4j/issues/8838",
-        applies=uses(["lstm"], backward=True),
+        applies=uses(recurrent.LSTM, backward=True),
         backend=overriding(FinalCellIgnored),
     ),
     Fault(
@@ -175,8 +176,8 @@ FAULTS = (
         "the padding.",
         source="paddlepaddle 3.3.1, reproduced",
         applies=uses(
-            RECURRENT,
-            lambda o: o["direction"] == "bidirectional",
+            recurrent.Recurrent,
+            lambda op: op.direction == "bidirectional",
             given=["lengths", "h0"],
             backward=True,
         ),
@@ -186,16 +187,14 @@ FAULTS = (
         id="rnn-final-state-grad-dropped",
         explanation="The upstream gradient of the final h has no effect.",
         hint="Start the backward loop's dh from the gradient of h_n, not from zeros.",
-        source=SLIP,
-        applies=uses(RECURRENT, backward=True),
+        applies=uses(recurrent.Recurrent, backward=True),
         backend=overriding(FinalStateIgnored),
     ),
     Fault(
         id="lstm-cell-carry-skips-forget-gate",
         explanation="The cell state's gradient goes back a step without passing the forget gate.",
         hint="c = f * c_prev + i * g, so the step before gets dc * f.",
-        source=SLIP,
-        applies=uses(["lstm"], backward=True),
+        applies=uses(recurrent.LSTM, backward=True),
         backend=overriding(UngatedCellCarry),
     ),
     Fault(
@@ -203,8 +202,7 @@ FAULTS = (
         explanation="The weight gradients are those of one time step, the last that the backward "
         "loop visits.",
         hint="Every time step uses the same weights, so add each step's share: dW += x.T @ dz.",
-        source=SLIP,
-        applies=uses(RECURRENT, backward=True),
+        applies=uses(recurrent.Recurrent, backward=True),
         backend=overriding(OverwrittenSums),
     ),
 )

@@ -1,21 +1,23 @@
 """Bugs in convolutions and their transposes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from backproof.backends.numpy.convolution import Conv, ConvTranspose, Sliding
-from backproof.faults.conditions import Options, uses
-from backproof.faults.fault import SLIP, Fault
+from backproof.backends.numpy.layer import Stored, altered
+from backproof.faults.conditions import uses
+from backproof.faults.fault import Fault
 from backproof.faults.fitting import fitted
 from backproof.faults.injection import FaultyBackend, overriding
+from backproof.interface.backend import Backend
 from backproof.interface.op_backend import Layer
 from backproof.model.case import Case
+from backproof.model.options import op_of
 from backproof.model.spec import Node
-from backproof.tensors.arrays import Array, Gradient, Shape, Tensors
-
-CONVOLUTIONS = ("conv", "conv_transpose")
+from backproof.ops import convolution
+from backproof.tensors.arrays import Array, Shape, Tensors
 
 
 class PaddedForStrideOne(Conv):
@@ -28,7 +30,7 @@ class MorePaddingBefore(Conv):
         return [(after, before) for before, after in super().same_pads(sizes)]
 
 
-class Flipped(Sliding):
+class Flipped(Sliding[convolution.Window]):
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         return super().forward(inputs, _flip_kernel(weights), training)
 
@@ -41,25 +43,20 @@ def _flip_kernel(tensors: Tensors) -> Tensors:
     return tensors | {"kernel": np.flip(kernel, tuple(range(kernel.ndim - 2)))}
 
 
-class UngroupedSpread(Conv):
-    def spread(self, narrow: Array, kernel: Array, sizes: Shape) -> Array:
-        wide = super().spread(narrow, kernel, sizes)
-        if not _grouped_and_strided(self.options):
-            return wide
-        groups = self.options["groups"]
-        return np.tile(self.m.sum(np.stack(np.split(wide, groups, axis=-1))), groups)
+class UngroupedInputGradient(Conv):
+    def input_gradient(self, dy: Array, kernel: Array, x_sizes: Shape) -> Array:
+        dx, groups = super().input_gradient(dy, kernel, x_sizes), self.op.groups
+        if not _grouped_and_strided(self.op):
+            return dx
+        return np.tile(self.fp.sum(np.stack(np.split(dx, groups, axis=-1))), groups)
 
 
-def _grouped_and_strided(options: Options) -> bool:
-    return bool(options["groups"] > 1 and max(options["strides"]) > 1)
+def _grouped_and_strided(op: convolution.Window) -> bool:
+    return op.groups > 1 and max(op.strides) > 1
 
 
-class StaleOffset(Layer):
-    """Wraps a whole layer, since loading its weights loses their strides."""
-
-    def __init__(self, layer: Layer) -> None:
-        super().__init__(layer.node, layer.dtype)
-        self.layer = layer
+class StaleOffset(Stored):
+    """Acts before the weights are loaded, since that loses their strides."""
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         kernel = weights["kernel"]
@@ -67,22 +64,20 @@ class StaleOffset(Layer):
             offset = (byte_bounds(kernel)[0] - byte_bounds(kernel.base)[0]) // kernel.itemsize
             # Zeros stand for whatever lies past the end of the copy.
             kernel = fitted(kernel.ravel()[offset:], (kernel.size,)).reshape(kernel.shape)
-        return self.layer.forward(inputs, weights | {"kernel": kernel}, training)
-
-    def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
-        return self.layer.backward(upstream)
+        return super().forward(inputs, weights | {"kernel": kernel}, training)
 
 
 class StaleOffsetBackend(FaultyBackend):
     def make_layer(self, node: Node, dtype: str) -> Layer:
-        layer = super().make_layer(node, dtype)
-        return StaleOffset(layer) if node.op in CONVOLUTIONS else layer
+        stored = super().make_layer(node, dtype)
+        if isinstance(stored, Stored) and isinstance(stored.layer, Sliding):
+            return StaleOffset(stored.layer)
+        return stored
 
 
 def _strided_kernel(case: Case) -> bool:
-    return any(
-        n.op in CONVOLUTIONS and f"{n.name}/weight/kernel" in case.strides for n in case.nodes
-    )
+    nodes = (node for node in case.nodes if isinstance(op_of(node), convolution.Window))
+    return any(f"{node.name}/weight/kernel" in case.strides for node in nodes)
 
 
 class FirstSampleOnly(ConvTranspose):
@@ -92,37 +87,30 @@ class FirstSampleOnly(ConvTranspose):
 
 
 class CropRoundedUp(ConvTranspose):
-    def windows(self, sizes: Shape, full: Shape) -> list[slice]:
-        windows = super().windows(sizes, full)
-        if self.options["padding"] != "same":
-            return windows
-        pairs = zip(self.extents(), self.options["strides"], strict=True)
+    def crop(self, sizes: Shape, full: Shape) -> list[slice]:
+        crop = super().crop(sizes, full)
+        if self.op.padding != "same":
+            return crop
+        pairs = zip(self.extents(), self.op.strides, strict=True)
         odd = [max(extent - stride, 0) % 2 for extent, stride in pairs]
-        return [slice(w.start + by, w.stop + by) for w, by in zip(windows, odd, strict=True)]
+        return [slice(c.start + by, c.stop + by) for c, by in zip(crop, odd, strict=True)]
 
 
-class OneSame(ConvTranspose):
+def _same_means(padding: str) -> Callable[[], Backend]:
     """Knows one meaning of `same`, which can give the output another size."""
 
-    same: str
+    class OneSame(ConvTranspose):
+        def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+            if self.op.padding in ("same", "same_as_conv"):
+                self.op = altered(self.op, padding=padding)
+            outputs = super().forward(inputs, weights, training)
+            self.shape = outputs["y"].shape
+            return outputs
 
-    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        if self.options["padding"] in ("same", "same_as_conv"):
-            self.options = self.options | {"padding": self.same}
-        outputs = super().forward(inputs, weights, training)
-        self.shape = outputs["y"].shape
-        return outputs
+        def backward(self, upstream: Tensors) -> Tensors:
+            return super().backward({"y": fitted(upstream["y"], self.shape)})
 
-    def backward(self, upstream: Tensors) -> Tensors:
-        return super().backward({"y": fitted(upstream["y"], self.shape)})
-
-
-class SameAsConv(OneSame):
-    same = "same_as_conv"
-
-
-class SameTimesStride(OneSame):
-    same = "same"
+    return overriding(OneSame)
 
 
 FAULTS = (
@@ -133,7 +121,7 @@ FAULTS = (
         hint="Pad by max((ceil(n / stride) - 1) * stride + extent - n, 0) in all, the smaller half "
         "before.",
         source="nnstreamer/nntrainer@334e5f865edfb0c6f3eff35f426b62c91dc11b06",
-        applies=uses(["conv"], lambda o: o["padding"] == "same"),
+        applies=uses(convolution.Conv, lambda op: op.padding == "same"),
         backend=overriding(PaddedForStrideOne),
     ),
     Fault(
@@ -141,7 +129,7 @@ FAULTS = (
         explanation="Where 'same' pads an odd amount, the larger half goes before the input.",
         hint="Pad total // 2 before, and the rest after. In ONNX, that is SAME_UPPER.",
         source="ONNX's SAME_LOWER",
-        applies=uses(["conv"], lambda o: o["padding"] == "same"),
+        applies=uses(convolution.Conv, lambda op: op.padding == "same"),
         backend=overriding(MorePaddingBefore),
     ),
     Fault(
@@ -149,8 +137,7 @@ FAULTS = (
         explanation="The kernel's taps are used in reverse order along each spatial axis.",
         hint="conv is a cross-correlation, and conv_transpose its adjoint: in both, tap k belongs "
         "to position i * stride + k * dilation of the wider array.",
-        source=SLIP,
-        applies=uses(CONVOLUTIONS),
+        applies=uses(convolution.Window),
         backend=overriding(Flipped),
     ),
     Fault(
@@ -168,15 +155,15 @@ FAULTS = (
         "filters of all groups.",
         hint="Pass groups on to the kernel that computes dx of a strided convolution.",
         source="https://github.com/ml-explore/mlx/pull/3800",
-        applies=uses(["conv"], _grouped_and_strided, backward=True),
-        backend=overriding(UngroupedSpread),
+        applies=uses(convolution.Conv, _grouped_and_strided, backward=True),
+        backend=overriding(UngroupedInputGradient),
     ),
     Fault(
         id="conv-transpose-first-sample-only",
         explanation="The output of a transposed convolution is zero after the first sample.",
         hint="Loop over the batch axis.",
         source="https://github.com/ggml-org/ggml/issues/1448",
-        applies=uses(["conv_transpose"]),
+        applies=uses(convolution.ConvTranspose),
         backend=overriding(FirstSampleOnly),
     ),
     Fault(
@@ -185,7 +172,7 @@ FAULTS = (
         "so the output is one position off.",
         hint="Cut max(extent - stride, 0) // 2 from the start, and the rest from the end.",
         source="keras-team/keras@9125289c5f22a2c308e4f8ed3974b17119ea40ca",
-        applies=uses(["conv_transpose"], lambda o: o["padding"] == "same"),
+        applies=uses(convolution.ConvTranspose, lambda op: op.padding == "same"),
         backend=overriding(CropRoundedUp),
     ),
     Fault(
@@ -194,8 +181,8 @@ FAULTS = (
         "asks for n * stride outputs.",
         hint="Keep n * stride positions, starting at max(extent - stride, 0) // 2.",
         source="The convention of Paddle",
-        applies=uses(["conv_transpose"], lambda o: o["padding"] == "same"),
-        backend=overriding(SameAsConv),
+        applies=uses(convolution.ConvTranspose, lambda op: op.padding == "same"),
+        backend=_same_means("same_as_conv"),
     ),
     Fault(
         id="conv-transpose-same-always-times-stride",
@@ -203,7 +190,7 @@ FAULTS = (
         hint="Cut off what 'same' would pad in a convolution of this input, or declare "
         "same_as_conv unsupported.",
         source="The convention of Keras",
-        applies=uses(["conv_transpose"], lambda o: o["padding"] == "same_as_conv"),
-        backend=overriding(SameTimesStride),
+        applies=uses(convolution.ConvTranspose, lambda op: op.padding == "same_as_conv"),
+        backend=_same_means("same"),
     ),
 )

@@ -7,9 +7,6 @@ from backproof.interface.backend import Backend
 from backproof.model.case import Case
 from backproof.tensors.dtypes import DTYPES
 
-SLIP = "A slip that a new implementation easily makes"
-"""The source of a fault that has no report and is nobody's convention."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
@@ -17,8 +14,8 @@ class Fault:
     """Permanent, since reports and baselines name it."""
     explanation: str
     hint: str
-    source: str
-    """Where the bug was reported, or whose convention it is."""
+    source: str = "A slip that a new implementation easily makes"
+    """Where the bug was reported, or whose convention it is, if either."""
     applies: Callable[[Case], bool]
     """Whether the case runs the code that has the bug: its op, its option, its pass.
 

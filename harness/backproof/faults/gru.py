@@ -2,18 +2,19 @@
 
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, GRUCell, Memo, State
-from backproof.faults.conditions import Options, uses
-from backproof.faults.fault import SLIP, Fault
+from backproof.faults.conditions import uses
+from backproof.faults.fault import Fault
 from backproof.faults.injection import misreading, overriding
+from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
 
-def _no_bias(options: Options) -> bool:
-    return bool(options["reset_after"] and not options["biases"])
+def _no_bias(op: recurrent.GRU) -> bool:
+    return op.reset_after and not op.biases
 
 
-def _bias_inside_reset(options: Options) -> bool:
-    return bool(options["reset_after"] and options["biases"] == 2)
+def _bias_inside_reset(op: recurrent.GRU) -> bool:
+    return op.reset_after and op.biases == 2
 
 
 class DirtyScratch(GRUCell):
@@ -21,38 +22,34 @@ class DirtyScratch(GRUCell):
 
     def recur(self, h: Array, gates: slice = ALL) -> Array:
         product = super().recur(h, gates)
-        if _no_bias(self.options) and gates == self.columns()[1]:
-            self.scratch = product = self.m.round(self.scratch + product)
+        if _no_bias(self.op) and gates == self.columns()[1]:
+            self.scratch = product = self.fp.round(self.scratch + product)
         return product
 
 
 class NoCandidateBias(GRUCell):
-    def __init__(
-        self, options: Options, weights: Tensors, keep: Array | float, m: Arithmetic
-    ) -> None:
-        super().__init__(options, weights, keep, m)
-        if _bias_inside_reset(options):
+    def __init__(self, op: recurrent.GRU, weights: Tensors, keep: Array | float, fp: Arithmetic):
+        super().__init__(op, weights, keep, fp)
+        if _bias_inside_reset(op):
             self.weights["recurrent_bias"] = weights["recurrent_bias"].copy()
             self.weights["recurrent_bias"][self.columns()[1]] = 0
 
     def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
         missing = name == "recurrent_bias" and gates == self.columns()[1]
-        if not (missing and _bias_inside_reset(self.options)):
+        if not (missing and _bias_inside_reset(self.op)):
             super().accumulate(name, term, gates)
 
 
 class MergedBiases(GRUCell):
-    def __init__(
-        self, options: Options, weights: Tensors, keep: Array | float, m: Arithmetic
-    ) -> None:
-        super().__init__(options, weights, keep, m)
-        if _bias_inside_reset(options):
+    def __init__(self, op: recurrent.GRU, weights: Tensors, keep: Array | float, fp: Arithmetic):
+        super().__init__(op, weights, keep, fp)
+        if _bias_inside_reset(op):
             self.weights["bias"] = weights["bias"] + weights["recurrent_bias"]
             self.weights["recurrent_bias"] = 0 * weights["recurrent_bias"]
 
     def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
         found = super().backward(memo, dstate)
-        if _bias_inside_reset(self.options):
+        if _bias_inside_reset(self.op):
             self.grads["recurrent_bias"] = self.grads["bias"].copy()
         return found
 
@@ -91,7 +88,7 @@ FAULTS = (
         hint="If copying the bias is what initialises the product's buffer, zero it when there is "
         "no bias.",
         source="https://github.com/microsoft/onnxruntime/pull/3893",
-        applies=uses(["gru"], _no_bias),
+        applies=uses(recurrent.GRU, _no_bias),
         backend=overriding(DirtyScratch),
     ),
     Fault(
@@ -100,7 +97,7 @@ FAULTS = (
         "for it after.",
         hint="Compute r * (h @ U_h + d_h). In ONNX, set linear_before_reset=1.",
         source="https://github.com/microsoft/onnxscript/issues/2852",
-        **misreading(["gru"], lambda o: o["reset_after"], {"reset_after": False}),
+        **misreading(recurrent.GRU, lambda op: op.reset_after, {"reset_after": False}),
     ),
     Fault(
         id="gru-always-resets-after",
@@ -108,14 +105,14 @@ FAULTS = (
         "to multiply h first.",
         hint="Compute (r * h) @ U_h + d_h, or declare reset_after=False unsupported.",
         source="The convention of cuDNN, PyTorch and Paddle",
-        **misreading(["gru"], lambda o: not o["reset_after"], {"reset_after": True}),
+        **misreading(recurrent.GRU, lambda op: not op.reset_after, {"reset_after": True}),
     ),
     Fault(
         id="gru-candidate-recurrent-bias-missing",
         explanation="The candidate's share of the recurrent bias is never used.",
         hint="Add the last third of recurrent_bias to h @ U_h, before the reset gate multiplies.",
         source="https://github.com/google/flax/issues/5594",
-        applies=uses(["gru"], _bias_inside_reset),
+        applies=uses(recurrent.GRU, _bias_inside_reset),
         backend=overriding(NoCandidateBias),
     ),
     Fault(
@@ -124,7 +121,7 @@ FAULTS = (
         "bias out of the reset gate's reach.",
         hint="Keep d_h apart: n = f(x @ W_h + b_h + r * (h @ U_h + d_h)).",
         source="The single bias of Keras's other cells",
-        applies=uses(["gru"], _bias_inside_reset),
+        applies=uses(recurrent.GRU, _bias_inside_reset),
         backend=overriding(MergedBiases),
     ),
     Fault(
@@ -133,7 +130,7 @@ FAULTS = (
         "state never enters the blend.",
         hint="Compute z * h + (1 - z) * n from the old h before assigning to it.",
         source="ml-explore/mlx@741eb284431f36736ec23d155f2b70ac73e4eb9d",
-        applies=uses(["gru"]),
+        applies=uses(recurrent.GRU),
         backend=overriding(OverwrittenState),
     ),
     Fault(
@@ -141,15 +138,14 @@ FAULTS = (
         explanation="Recurrent dropout also masks and rescales the h that the update gate keeps.",
         hint="Mask a copy of h for the products with U, and blend the unmasked h.",
         source="keras-team/keras@72ca0a0c05cae0ebfeb57aec79a1da5f8f84b17f",
-        applies=uses(["gru"], lambda o: o["recurrent_dropout"]),
+        applies=uses(recurrent.GRU, lambda op: op.recurrent_dropout),
         backend=overriding(DroppedCarry),
     ),
     Fault(
         id="gru-update-gate-inverted",
         explanation="The update gate weighs the candidate, and its complement the previous state.",
         hint="Papers write it both ways. The cases keep the state by z: z * h + (1 - z) * n.",
-        source=SLIP,
-        applies=uses(["gru"]),
+        applies=uses(recurrent.GRU),
         backend=overriding(InvertedBlend),
     ),
 )

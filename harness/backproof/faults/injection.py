@@ -1,20 +1,17 @@
 """Put a bug into the NumPy backend: override one of its classes, or change the options it reads."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypedDict
 
 import numpy as np
-from msgspec.structs import replace
 
 from backproof.backends.numpy import NumpyBackend
+from backproof.backends.numpy.layer import altered
 from backproof.backends.numpy.recurrent import Recurrent
-from backproof.faults.conditions import Applies, Options, When, uses
+from backproof.faults.conditions import Applies, Kinds, When, uses
 from backproof.interface.backend import Backend
-from backproof.interface.op_backend import Layer
-from backproof.interface.updater import Updater
 from backproof.model.case import Case
-from backproof.model.spec import Node, Optimizer
-from backproof.tensors.arrays import Tensors
+from backproof.ops.declaration import O
 
 
 class FaultyBackend(NumpyBackend):
@@ -63,21 +60,14 @@ class Mechanism(TypedDict):
 
 
 def misreading(
-    kinds: Collection[str], when: When, read: Options | Callable[[Options], Options]
+    kinds: Kinds[O], when: When[O], used: Mapping[str, object] | Callable[[O], Mapping[str, object]]
 ) -> Mechanism:
-    """These ops or optimizers, where their options satisfy `when`, behave as if they had `read`."""
-
-    def misread(kind: str, options: dict[str, Any]) -> dict[str, Any]:
-        if kind not in kinds or not when(options):
-            return options
-        return {**options, **(read(options) if callable(read) else read)}
+    """These ops or optimizers, where they satisfy `when`, run with the options in `used`."""
 
     class Misreading(FaultyBackend):
-        def make_layer(self, node: Node, dtype: str) -> Layer:
-            return super().make_layer(replace(node, options=misread(node.op, node.options)), dtype)
-
-        def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
-            options = misread(optimizer.kind, optimizer.options)
-            return super().make_updater(replace(optimizer, options=options), state)
+        def read(self, options: Any) -> Any:
+            if isinstance(options, kinds) and when(options):
+                return altered(options, **(used(options) if callable(used) else used))
+            return options
 
     return {"applies": uses(kinds, when), "backend": Misreading}

@@ -1,18 +1,21 @@
 """Optimizers that follow one framework's convention where the case asks for another's."""
 
-from collections.abc import Collection
-
 import numpy as np
 
-from backproof.faults.conditions import When, always
+from backproof.faults.conditions import Kinds, When, always
 from backproof.faults.fault import Fault
 from backproof.faults.injection import Mechanism, misreading
-from backproof.ops import OPTIMIZERS
+from backproof.ops import optimizers
+from backproof.ops.declaration import O
+
+WITH_MOMENTUM: Kinds[optimizers.SGD | optimizers.RMSprop] = (optimizers.SGD, optimizers.RMSprop)
 
 
-def _fixed(kinds: Collection[str], option: str, value: object, when: When = always) -> Mechanism:
+def _fixed(kinds: Kinds[O], option: str, value: object, when: When[O] = always) -> Mechanism:
     """Where `when` says that the option is in use, it has this value whatever the case asks."""
-    return misreading(kinds, lambda o: o[option] != value and when(o), {option: value})
+    return misreading(
+        kinds, lambda rule: getattr(rule, option) != value and when(rule), {option: value}
+    )
 
 
 FAULTS = (
@@ -23,9 +26,9 @@ FAULTS = (
         hint="Shrink the weight by lr * weight_decay, and leave the gradient as it is.",
         source="nnstreamer/nntrainer@719f0cd433846d05a90610b8dbc6a86808d871a9",
         **misreading(
-            OPTIMIZERS,
-            lambda o: o["weight_decay"],
-            lambda o: {"l2": o["l2"] + o["weight_decay"], "weight_decay": 0.0},
+            optimizers.Rule,
+            lambda rule: rule.weight_decay,
+            lambda rule: {"l2": rule.l2 + rule.weight_decay, "weight_decay": 0.0},
         ),
     ),
     Fault(
@@ -34,9 +37,9 @@ FAULTS = (
         hint="Add l2 * w to the gradient, after clipping and before the rule.",
         source="The meaning of weight_decay in Keras",
         **misreading(
-            OPTIMIZERS,
-            lambda o: o["l2"],
-            lambda o: {"weight_decay": o["l2"] + o["weight_decay"], "l2": 0.0},
+            optimizers.Rule,
+            lambda rule: rule.l2,
+            lambda rule: {"weight_decay": rule.l2 + rule.weight_decay, "l2": 0.0},
         ),
     ),
     Fault(
@@ -45,7 +48,7 @@ FAULTS = (
         "it before.",
         hint="Divide epsilon by sqrt(1 - beta2^t), or declare this placement unsupported.",
         source="The convention of PyTorch, optax and Paddle",
-        **_fixed(["adam"], "epsilon_placement", "corrected"),
+        **_fixed(optimizers.Adam, "epsilon_placement", "corrected"),
     ),
     Fault(
         id="adam-epsilon-on-uncorrected-root",
@@ -53,28 +56,28 @@ FAULTS = (
         "it after.",
         hint="Divide by sqrt(v / (1 - beta2^t)) + epsilon, or declare this placement unsupported.",
         source="The convention of Keras",
-        **_fixed(["adam"], "epsilon_placement", "uncorrected"),
+        **_fixed(optimizers.Adam, "epsilon_placement", "uncorrected"),
     ),
     Fault(
         id="adamax-epsilon-in-denominator",
         explanation="Adamax adds epsilon after the maximum, where the case asks for it inside.",
         hint="Follow epsilon_placement, or declare all but 'denominator' unsupported.",
         source="The convention of Keras",
-        **_fixed(["adamax"], "epsilon_placement", "denominator"),
+        **_fixed(optimizers.Adamax, "epsilon_placement", "denominator"),
     ),
     Fault(
         id="adamax-epsilon-on-gradient",
         explanation="Adamax adds epsilon to the gradient's size, where the case puts it elsewhere.",
         hint="Follow epsilon_placement, or declare all but 'gradient' unsupported.",
         source="The convention of PyTorch and optax",
-        **_fixed(["adamax"], "epsilon_placement", "gradient"),
+        **_fixed(optimizers.Adamax, "epsilon_placement", "gradient"),
     ),
     Fault(
         id="adamax-epsilon-on-decayed-norm",
         explanation="Adamax adds epsilon to the decayed norm, where the case puts it elsewhere.",
         hint="Follow epsilon_placement, or declare all but 'decayed' unsupported.",
         source="The convention of Paddle",
-        **_fixed(["adamax"], "epsilon_placement", "decayed"),
+        **_fixed(optimizers.Adamax, "epsilon_placement", "decayed"),
     ),
     Fault(
         id="epsilon-outside-root",
@@ -82,7 +85,7 @@ FAULTS = (
         "for it under the root.",
         hint="Divide by sqrt(v + epsilon), or declare this placement unsupported.",
         source="The convention of PyTorch",
-        **_fixed(["rmsprop", "adagrad"], "epsilon_placement", "outside"),
+        **_fixed((optimizers.RMSprop, optimizers.Adagrad), "epsilon_placement", "outside"),
     ),
     Fault(
         id="epsilon-inside-root",
@@ -90,7 +93,7 @@ FAULTS = (
         "for it after the root.",
         hint="Divide by sqrt(v) + epsilon, or declare this placement unsupported.",
         source="The convention of Keras",
-        **_fixed(["rmsprop", "adagrad"], "epsilon_placement", "inside"),
+        **_fixed((optimizers.RMSprop, optimizers.Adagrad), "epsilon_placement", "inside"),
     ),
     Fault(
         id="momentum-rate-outside-velocity",
@@ -98,7 +101,7 @@ FAULTS = (
         "scale each new term. The weights differ once the rate changes.",
         hint="Multiply by lr before adding to the velocity, or declare this placement unsupported.",
         source="The convention of PyTorch, and of Paddle's Momentum",
-        **_fixed(["sgd", "rmsprop"], "rate_placement", "outside", lambda o: o["momentum"]),
+        **_fixed(WITH_MOMENTUM, "rate_placement", "outside", lambda rule: rule.momentum),
     ),
     Fault(
         id="momentum-rate-inside-velocity",
@@ -107,7 +110,7 @@ FAULTS = (
         hint="Keep lr out of the velocity and step by lr * velocity, or declare this placement "
         "unsupported.",
         source="The convention of Keras",
-        **_fixed(["sgd", "rmsprop"], "rate_placement", "inside", lambda o: o["momentum"]),
+        **_fixed(WITH_MOMENTUM, "rate_placement", "inside", lambda rule: rule.momentum),
     ),
     Fault(
         id="amsgrad-maximum-of-corrected",
@@ -115,7 +118,7 @@ FAULTS = (
         "that of the raw v.",
         hint="Take the maximum first, then divide by 1 - beta2^t.",
         source="The convention of optax",
-        **misreading(["adam"], lambda o: o["amsgrad"] == "raw", {"amsgrad": "corrected"}),
+        **misreading(optimizers.Adam, lambda rule: rule.amsgrad == "raw", {"amsgrad": "corrected"}),
     ),
     Fault(
         id="amsgrad-maximum-of-raw",
@@ -123,28 +126,28 @@ FAULTS = (
         "bias-corrected v.",
         hint="Divide by 1 - beta2^t first, then take the maximum.",
         source="The convention of Keras and PyTorch",
-        **misreading(["adam"], lambda o: o["amsgrad"] == "corrected", {"amsgrad": "raw"}),
+        **misreading(optimizers.Adam, lambda rule: rule.amsgrad == "corrected", {"amsgrad": "raw"}),
     ),
     Fault(
         id="nadam-schedule-always-fast",
         explanation="Nadam's momentum follows 0.96^t, whatever momentum_decay is.",
         hint="Use 0.96^(momentum_decay * t), or declare other values than 1 unsupported.",
         source="The convention of Keras",
-        **_fixed(["nadam"], "momentum_decay", 1.0),
+        **_fixed(optimizers.Nadam, "momentum_decay", 1.0),
     ),
     Fault(
         id="nadam-schedule-always-slow",
         explanation="Nadam's momentum follows 0.96^(0.004 t), whatever momentum_decay is.",
         hint="Pass momentum_decay on. A value of 0 means a constant beta1.",
         source="The default of PyTorch",
-        **_fixed(["nadam"], "momentum_decay", float(np.float32(0.004))),
+        **_fixed(optimizers.Nadam, "momentum_decay", float(np.float32(0.004))),
     ),
     Fault(
         id="nadam-schedule-missing",
         explanation="Nadam's momentum is a constant beta1, where the case asks for a schedule.",
         hint="Use beta1 * (1 - 0.5 * 0.96^(momentum_decay * t)), or declare schedules unsupported.",
         source="The convention of optax",
-        **_fixed(["nadam"], "momentum_decay", 0.0),
+        **_fixed(optimizers.Nadam, "momentum_decay", 0.0),
     ),
     Fault(
         id="clip-norm-guard-added",
@@ -152,13 +155,13 @@ FAULTS = (
         "norm.",
         hint="Scale by clip_norm / max(norm, clip_norm), which needs no guard.",
         source="The convention of PyTorch's clip_grad_norm_",
-        **_fixed(OPTIMIZERS, "clip_guard", True, lambda o: o["clip_norm"]),
+        **_fixed(optimizers.Rule, "clip_guard", True, lambda rule: rule.clip_norm),
     ),
     Fault(
         id="clip-norm-guard-missing",
         explanation="Clipping divides by the bare norm, where the case asks for 1e-6 to be added.",
         hint="With clip_guard, scale by min(1, clip_norm / (norm + 1e-6)).",
         source="The convention of Keras",
-        **_fixed(OPTIMIZERS, "clip_guard", False),
+        **_fixed(optimizers.Rule, "clip_guard", False),
     ),
 )

@@ -7,11 +7,12 @@ import numpy as np
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Nadam
 from backproof.backends.numpy.updater import NumpyUpdater
-from backproof.faults.conditions import CORRECTING, uses
+from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import misreading, overriding
 from backproof.model.case import Case
-from backproof.ops import OPTIMIZERS
+from backproof.model.options import op_of
+from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 from backproof.tensors.names import role_of
 
@@ -19,13 +20,13 @@ BFLOAT16_COUNT = 256  # 256 + 1 rounds back to 256
 
 
 class CorrectedInPlace(Adam):
-    def moments(self, g: Array, slots: Tensors, m: Arithmetic) -> tuple[Array, Array]:
-        first, second = super().moments(g, slots, m)
-        slots["v"] = m.round(second / self.correction("beta2", m))
-        return first, second
+    def moments(self, g: Array, slots: Tensors, fp: Arithmetic) -> tuple[Array, Array]:
+        m, v = super().moments(g, slots, fp)
+        slots["v"] = fp.round(v / self.correction(self.rule.beta2, fp))
+        return m, v
 
 
-class DecayAtFirstRate(NumpyUpdater):
+class DecayAtFirstRate(NumpyUpdater[optimizers.Rule]):
     first_rate: float | None = None
 
     def decay(self, w: Array, g: Array, lr: float) -> tuple[Array, Array]:
@@ -41,34 +42,33 @@ class MuTwice(Nadam):
 
 
 class UnitRate(Adadelta):
-    def rule(self, w: Array, g: Array, slots: Tensors, lr: float, m: Arithmetic) -> Array:
-        return super().rule(w, g, slots, 1.0, m)
+    def apply(self, w: Array, g: Array, slots: Tensors, lr: float, fp: Arithmetic) -> Array:
+        return super().apply(w, g, slots, 1.0, fp)
 
 
 class LookingBack(SGD):
-    def rule(self, w: Array, g: Array, slots: Tensors, lr: float, m: Arithmetic) -> Array:
-        right = super().rule(w, g, slots, lr, m)
-        if not self.options["nesterov"]:
+    def apply(self, w: Array, g: Array, slots: Tensors, lr: float, fp: Arithmetic) -> Array:
+        right = super().apply(w, g, slots, lr, fp)
+        if not self.rule.nesterov:
             return right
-        scale = -1 if self.options["rate_placement"] == "inside" else lr
-        momentum: float = self.options["momentum"]
-        return w - lr * g + scale * momentum * slots["velocity"]
+        scale = -1 if self.rule.rate_placement == "inside" else lr
+        return w - lr * g + scale * self.rule.momentum * slots["velocity"]
 
 
-class StuckCounter(Moments):
-    def correction(self, beta: str, m: Arithmetic) -> float:
-        return 1 - m.power(self.options[beta], min(self.t, BFLOAT16_COUNT))
+class StuckCounter(Moments[optimizers.Moments]):
+    def correction(self, beta: float, fp: Arithmetic) -> float:
+        return 1 - fp.power(beta, min(self.t, BFLOAT16_COUNT))
 
 
-class StepPerOccurrence(NumpyUpdater):
+class StepPerOccurrence(NumpyUpdater[optimizers.Rule]):
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         rounds = {k: _rounds(g) for k, g in gradients.items() if isinstance(g, SparseRows)}
         super().step({**gradients, **{k: next(each) for k, each in rounds.items()}}, learning_rate)
         for name, later in rounds.items():
-            m, parts = self.arithmetic[name], self.state[name]
+            fp, parts = self.arithmetic[name], self.state[name]
             for sparse in later:
-                g = self.clip({name: self.options["rescale"] * m.load(sparse.dense())})[name]
-                for part, value in self.update(parts, g, learning_rate, m).items():
+                g = self.clip({name: self.rule.rescale * fp.load(sparse.dense())})[name]
+                for part, value in self.update(parts, g, learning_rate, fp).items():
                     parts[part][sparse.rows] = value[sparse.rows]
         return self.state
 
@@ -86,7 +86,7 @@ def _rounds(gradient: SparseRows) -> Iterator[SparseRows]:
 
 def _sparse_update(case: Case) -> bool:
     return case.optimizer is not None and (
-        any(node.options.get("sparse") for node in case.nodes)
+        any(op_of(node).has_sparse_gradient() for node in case.nodes)
         or any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
     )
 
@@ -97,7 +97,7 @@ FAULTS = (
         explanation="Adam keeps the bias-corrected v for the next step, which corrects it again.",
         hint="Divide by 1 - beta2^t into a temporary, and leave the slot as it is.",
         source="nnstreamer/nntrainer@ba47d7fc37bd236f98400ddc18149118cd94e06c",
-        applies=uses(["adam"]),
+        applies=uses(optimizers.Adam),
         backend=overriding(CorrectedInPlace),
     ),
     Fault(
@@ -105,7 +105,7 @@ FAULTS = (
         explanation="Decoupled weight decay goes on using the first step's learning rate.",
         hint="Work out 1 - lr * weight_decay at every step, from that step's rate.",
         source="https://github.com/PaddlePaddle/Paddle/pull/30207",
-        applies=uses(OPTIMIZERS, lambda o: o["weight_decay"]),
+        applies=uses(optimizers.Rule, lambda rule: rule.weight_decay),
         backend=overriding(DecayAtFirstRate),
     ),
     Fault(
@@ -113,7 +113,7 @@ FAULTS = (
         explanation="The product of momenta that corrects Nadam's m has mu(t) in it twice.",
         hint="Once the running product includes mu(t), P(t + 1) is P(t) * mu(t + 1).",
         source="https://github.com/pytorch/pytorch/pull/92699",
-        applies=uses(["nadam"]),
+        applies=uses(optimizers.Nadam),
         backend=overriding(MuTwice),
     ),
     Fault(
@@ -121,7 +121,7 @@ FAULTS = (
         explanation="Adadelta steps at a rate of 1, whatever rate it is given.",
         hint="Multiply the step by lr, after it has entered the running average.",
         source="https://github.com/PaddlePaddle/Paddle/pull/49732",
-        applies=uses(["adadelta"]),
+        applies=uses(optimizers.Adadelta),
         backend=overriding(UnitRate),
     ),
     Fault(
@@ -129,7 +129,7 @@ FAULTS = (
         explanation="Nesterov's look-ahead points against the velocity.",
         hint="The gradient and the momentum term pull the same way: w -= lr * (g + mu * v).",
         source="https://github.com/PaddlePaddle/Paddle/pull/12231",
-        applies=uses(["sgd"], lambda o: o["nesterov"]),
+        applies=uses(optimizers.SGD, lambda rule: rule.nesterov),
         backend=overriding(LookingBack),
     ),
     Fault(
@@ -140,9 +140,9 @@ FAULTS = (
         source="https://github.com/NVIDIA/warp/issues/1143",
         # The momentum is read from the dampening, which is 0, and the dampening then does nothing.
         **misreading(
-            ["sgd"],
-            lambda o: o["momentum"] or o["l2"],
-            lambda o: {"l2": o["momentum"], "momentum": 0.0, "nesterov": False},
+            optimizers.SGD,
+            lambda rule: rule.momentum or rule.l2,
+            lambda rule: {"l2": rule.momentum, "momentum": 0.0, "nesterov": False},
         ),
     ),
     Fault(
@@ -152,8 +152,8 @@ FAULTS = (
         hint="Take sqrt(v - mean^2 + epsilon).",
         source="https://github.com/apache/mxnet/pull/6235",
         **misreading(
-            ["rmsprop"],
-            lambda o: o["centered"] and o["epsilon_placement"] == "inside",
+            optimizers.RMSprop,
+            lambda rule: rule.centered and rule.epsilon_placement == "inside",
             {"epsilon_placement": "outside"},
         ),
     ),
@@ -164,10 +164,10 @@ FAULTS = (
         "is taken.",
         source="https://github.com/cybertronai/pytorch-lamb/issues/3",
         **misreading(
-            ["lamb"],
-            lambda o: o["trust_decay"] or o["weight_decay"],
-            lambda o: {
-                "l2": o["l2"] + o["trust_decay"] + o["weight_decay"],
+            optimizers.Lamb,
+            lambda rule: rule.trust_decay or rule.weight_decay,
+            lambda rule: {
+                "l2": rule.l2 + rule.trust_decay + rule.weight_decay,
                 "trust_decay": 0.0,
                 "weight_decay": 0.0,
             },
@@ -179,7 +179,7 @@ FAULTS = (
         "count is a bfloat16.",
         hint="Count steps in an integer, whatever the default floating-point type is.",
         source="https://github.com/pytorch/ao/pull/4915",
-        applies=uses(CORRECTING),
+        applies=uses(optimizers.Moments),
         backend=overriding(StuckCounter),
     ),
     Fault(
@@ -195,6 +195,6 @@ FAULTS = (
         explanation="The update uses the gradient without its rescale factor.",
         hint="Multiply the gradient by rescale first, before clipping and the L2 term.",
         source="paddlepaddle 3.3.1, reproduced",
-        **misreading(OPTIMIZERS, lambda o: o["rescale"] != 1, {"rescale": 1.0}),
+        **misreading(optimizers.Rule, lambda rule: rule.rescale != 1, {"rescale": 1.0}),
     ),
 )

@@ -12,7 +12,7 @@ from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import overriding
 from backproof.model.case import Case
-from backproof.ops import OPTIMIZERS
+from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Gradient, Tensors, dense
 from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import role_of
@@ -21,7 +21,7 @@ VECTOR = 16
 
 
 class OnlyTheTail(SGD):
-    """Reports no 16-bit velocity: in the whole blocks, the real kernel's is garbage."""
+    """Leaves a 16-bit velocity out, since the real kernel's is garbage outside the tail."""
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         return {
@@ -29,43 +29,43 @@ class OnlyTheTail(SGD):
             for name, parts in super().step(gradients, learning_rate).items()
         }
 
-    def update(self, parts: Tensors, g: Array, lr: float, m: Arithmetic) -> Tensors:
-        new = super().update(parts, g, lr, m)
-        if m.dtype in HALF:
+    def update(self, parts: Tensors, g: Array, lr: float, fp: Arithmetic) -> Tensors:
+        new = super().update(parts, g, lr, fp)
+        if fp.dtype in HALF:
             blocks = g.size - g.size % VECTOR
             new["weight"].flat[:blocks] = parts["weight"].flat[:blocks]
         return new
 
 
-class DecayInEveryGroup(NumpyUpdater):
-    def rule(self, w: Array, g: Array, slots: Tensors, lr: float, m: Arithmetic) -> Array:
+class DecayInEveryGroup(NumpyUpdater[optimizers.Rule]):
+    def apply(self, w: Array, g: Array, slots: Tensors, lr: float, fp: Arithmetic) -> Array:
         """The groups before this weight's decay it before its step, and the later ones after."""
         groups = list(dict.fromkeys(each.dtype for each in self.arithmetic.values()))
-        before = groups.index(m.dtype)
-        factor: float = 1 - lr * self.options["weight_decay"]
-        w = super().rule(w * factor**before, g, slots, lr, m)
+        before = groups.index(fp.dtype)
+        factor: float = 1 - lr * self.rule.weight_decay
+        w = super().apply(w * factor**before, g, slots, lr, fp)
         return w * factor ** (len(groups) - 1 - before)
 
 
-class MastersDisabled(NumpyUpdater):
-    def update(self, parts: Tensors, g: Array, lr: float, m: Arithmetic) -> Tensors:
+class MastersDisabled(NumpyUpdater[optimizers.Rule]):
+    def update(self, parts: Tensors, g: Array, lr: float, fp: Arithmetic) -> Tensors:
         mixed = any(each["weight"].dtype == np.float32 for each in self.state.values())
         if not mixed or "master" not in parts:
-            return super().update(parts, g, lr, m)
-        new = super().update(parts | {"master": parts["weight"]}, g, lr, m)
+            return super().update(parts, g, lr, fp)
+        new = super().update(parts | {"master": parts["weight"]}, g, lr, fp)
         return new | {"master": parts["master"]}
 
 
-class CopyUpdated(NumpyUpdater):
-    def update(self, parts: Tensors, g: Array, lr: float, m: Arithmetic) -> Tensors:
-        new = super().update(parts, g, lr, m)
+class CopyUpdated(NumpyUpdater[optimizers.Rule]):
+    def update(self, parts: Tensors, g: Array, lr: float, fp: Arithmetic) -> Tensors:
+        new = super().update(parts, g, lr, fp)
         if not np.isfortran(parts["weight"]):
             # An updated weight takes on its gradient's order, but the parameter keeps its own.
             return new | {"weight": np.ascontiguousarray(new["weight"])}
         return new | {"weight": parts["weight"]}
 
 
-class MemoryOrder(NumpyUpdater):
+class MemoryOrder(NumpyUpdater[optimizers.Rule]):
     @cached_property
     def column_major(self) -> set[str]:
         """Read at the first step, while the weights are still the given arrays."""
@@ -111,7 +111,7 @@ FAULTS = (
         "whole block of 16.",
         hint="Make the vector loop apply the step and store the weight, as the scalar tail does.",
         source="https://github.com/pytorch/pytorch/issues/191763",
-        applies=uses(["sgd"]),
+        applies=uses(optimizers.SGD),
         backend=overriding(OnlyTheTail),
         dtypes=HALF,
     ),
@@ -120,7 +120,7 @@ FAULTS = (
         explanation="When the weights have several dtypes, all of them decay once for each dtype.",
         hint="Within the loop over groups, decay only that group's weights.",
         source="https://github.com/huggingface/pytorch-image-models/pull/2750",
-        applies=both(_mixed, uses(OPTIMIZERS, lambda o: o["weight_decay"])),
+        applies=both(_mixed, uses(optimizers.Rule, lambda rule: rule.weight_decay)),
         backend=overriding(DecayInEveryGroup),
         dtypes=HALF,
     ),

@@ -1,14 +1,18 @@
 """Shortcuts that trade accuracy for speed or range."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import LSTMCell
 from backproof.backends.numpy.losses import softmax_cross_entropy
-from backproof.faults.conditions import RECURRENT, uses
+from backproof.faults.conditions import Kinds, activations, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import FaultyBackend, overriding
-from backproof.ops import OPS
+from backproof.interface.backend import Backend
+from backproof.ops import attention, convolution, dense, recurrent, vocabulary
+from backproof.ops.declaration import Op
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import numpy_dtype
 
@@ -16,38 +20,27 @@ TF32_DIGITS = 11
 CELL_LIMIT = 3
 LOGIT_RANGE = 64
 
-MULTIPLYING = (
-    *RECURRENT,
-    *("dense", "weightnorm_dense", "conv", "conv_transpose", "hsigmoid", "attention", "biaffine"),
+MULTIPLYING: Kinds[Op] = (
+    *(recurrent.Recurrent, dense.Dense, convolution.Window),
+    *(vocabulary.HSigmoid, attention.Attention, attention.Biaffine),
 )
 
 
-class NarrowFactors(Arithmetic):
+def _factors_rounded(rounded: Callable[[Array], Array]) -> Callable[[], Backend]:
     """Rounds the factors of a float32 matrix product, and still sums in float32."""
 
-    def narrow(self, x: Array) -> Array:
-        raise NotImplementedError
+    class RoundedFactors(Arithmetic):
+        def matmul(self, a: Array, b: Array) -> Array:
+            if self.dtype == "float32":
+                a, b = self.load(rounded(a)), self.load(rounded(b))
+            return super().matmul(a, b)
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        if self.dtype == "float32":
-            a, b = self.narrow(a), self.narrow(b)
-        return super().matmul(a, b)
-
-
-class TF32Factors(NarrowFactors):
-    def narrow(self, x: Array) -> Array:
-        fraction, exponent = np.frexp(x)
-        return self.load(np.ldexp(np.rint(fraction * 2**TF32_DIGITS), exponent - TF32_DIGITS))
+    return overriding(RoundedFactors)
 
 
-class BFloat16Factors(NarrowFactors):
-    def narrow(self, x: Array) -> Array:
-        return self.load(x.astype(numpy_dtype("bfloat16")))
-
-
-class Float16Factors(NarrowFactors):
-    def narrow(self, x: Array) -> Array:
-        return self.load(x.astype(np.float16))
+def _to_tf32(x: Array) -> Array:
+    fraction, exponent = np.frexp(x)
+    return np.asarray(np.ldexp(np.rint(fraction * 2**TF32_DIGITS), exponent - TF32_DIGITS))
 
 
 class RationalTanh(Arithmetic):
@@ -61,8 +54,8 @@ class ClippedCell(LSTMCell):
         return super().cell_state(np.clip(c, -CELL_LIMIT, CELL_LIMIT))
 
 
-def _capped_cross_entropy(y: Array, label: Array, m: Arithmetic) -> tuple[Array, Array]:
-    return softmax_cross_entropy(np.maximum(y, y.max(-1, keepdims=True) - LOGIT_RANGE), label, m)
+def _capped_cross_entropy(y: Array, label: Array, fp: Arithmetic) -> tuple[Array, Array]:
+    return softmax_cross_entropy(np.maximum(y, y.max(-1, keepdims=True) - LOGIT_RANGE), label, fp)
 
 
 class CappedCrossEntropy(FaultyBackend):
@@ -76,7 +69,7 @@ FAULTS = (
         hint="Turn TF32 off for the check: in PyTorch, allow_tf32 for both matmul and cuDNN.",
         source="The TF32 mode of NVIDIA's tensor cores",
         applies=uses(MULTIPLYING),
-        backend=overriding(TF32Factors),
+        backend=_factors_rounded(_to_tf32),
         dtypes=("float32",),
     ),
     Fault(
@@ -85,7 +78,7 @@ FAULTS = (
         hint="Turn off autocasting, and ask for the highest matrix-product precision.",
         source="Automatic mixed precision, and the default precision of TPUs",
         applies=uses(MULTIPLYING),
-        backend=overriding(BFloat16Factors),
+        backend=_factors_rounded(lambda x: x.astype(numpy_dtype("bfloat16"))),
         dtypes=("float32",),
     ),
     Fault(
@@ -95,7 +88,7 @@ FAULTS = (
         hint="Turn off autocasting and any half-precision mode, or check the backend in float16.",
         source="Automatic mixed precision",
         applies=uses(MULTIPLYING),
-        backend=overriding(Float16Factors),
+        backend=_factors_rounded(lambda x: x.astype(np.float16)),
         dtypes=("float32",),
     ),
     Fault(
@@ -104,7 +97,7 @@ FAULTS = (
         "0.024.",
         hint="Use the mathematics library's tanh, or an approximation that is good to a few ulps.",
         source="A common fast tanh",
-        applies=uses(OPS, lambda o: "tanh" in (o.get("activation"), o.get("gate_activation"))),
+        applies=uses(Op, lambda op: "tanh" in activations(op).values()),
         backend=overriding(RationalTanh),
     ),
     Fault(
@@ -112,7 +105,7 @@ FAULTS = (
         explanation="The LSTM's cell state is limited to between -3 and 3.",
         hint="Turn the kernel's cell clipping off. The cell state has no bound.",
         source="The default cell_clip of TensorFlow's BlockLSTM op",
-        applies=uses(["lstm"]),
+        applies=uses(recurrent.LSTM),
         backend=overriding(ClippedCell),
     ),
     Fault(

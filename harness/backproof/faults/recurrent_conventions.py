@@ -2,13 +2,12 @@
 
 from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.sweep import Sweep
-from backproof.faults.conditions import RECURRENT, Options, uses
+from backproof.faults.conditions import activations, uses
 from backproof.faults.fault import Fault
 from backproof.faults.injection import Mechanism, misreading, overriding
-from backproof.ops import OPS
+from backproof.ops import recurrent
+from backproof.ops.declaration import Op, defaults
 from backproof.tensors.arrays import Array
-
-DEFAULT_ACTIVATIONS = {"activation": "tanh", "gate_activation": "sigmoid"}
 
 
 class Repeating(Sweep):
@@ -17,16 +16,15 @@ class Repeating(Sweep):
         return super().forward(x, state)
 
 
-def _named_activations_lost(options: Options) -> Options:
-    defaults = DEFAULT_ACTIVATIONS.items()
-    return {key: "linear" for key, default in defaults if options.get(key, default) != default}
+def _named_activations_lost(op: Op) -> dict[str, str]:
+    return {k: "linear" for k, name in activations(op).items() if name != defaults(type(op))[k]}
 
 
 def _activation_swap(asked: str, used: str) -> Mechanism:
-    def read(options: Options) -> Options:
-        return {key: used for key in DEFAULT_ACTIVATIONS if options.get(key) == asked}
+    def swapped(op: Op) -> dict[str, str]:
+        return {option: used for option, name in activations(op).items() if name == asked}
 
-    return misreading(OPS, read, read)
+    return misreading(Op, swapped, swapped)
 
 
 FAULTS = (
@@ -35,7 +33,7 @@ FAULTS = (
         explanation="Any activation other than the default acts as the identity.",
         hint="Install the activation function whether it was named or defaulted.",
         source="nnstreamer/nntrainer@908caf762d4312c670a11d14296d63397246f9ef",
-        **misreading(RECURRENT, _named_activations_lost, _named_activations_lost),
+        **misreading(recurrent.Recurrent, _named_activations_lost, _named_activations_lost),
     ),
     Fault(
         id="hard-sigmoid-slope-one-fifth",
@@ -58,11 +56,9 @@ FAULTS = (
         hint="With output_order='input', flip y back so that y[t] belongs to x[t].",
         source="The convention of Keras's go_backwards",
         **misreading(
-            RECURRENT,
-            lambda o: (
-                o["direction"] == "reverse"
-                and o["return_sequences"]
-                and o["output_order"] == "input"
+            recurrent.Recurrent,
+            lambda op: (
+                op.direction == "reverse" and op.return_sequences and op.output_order == "input"
             ),
             {"output_order": "processing"},
         ),
@@ -74,7 +70,9 @@ FAULTS = (
         hint="With output_order='processing', flip the whole time axis of y and of its gradient.",
         source="The convention of ONNX",
         **misreading(
-            RECURRENT, lambda o: o["output_order"] == "processing", {"output_order": "input"}
+            recurrent.Recurrent,
+            lambda op: op.output_order == "processing",
+            {"output_order": "input"},
         ),
     ),
     Fault(
@@ -84,8 +82,8 @@ FAULTS = (
         "zero_output_for_mask.",
         source="The convention of Keras",
         applies=uses(
-            RECURRENT,
-            lambda o: o["return_sequences"] and o["padded_output"] == "zeros",
+            recurrent.Recurrent,
+            lambda op: op.return_sequences and op.padded_output == "zeros",
             given=["lengths"],
         ),
         backend=overriding(Repeating),
@@ -97,7 +95,7 @@ FAULTS = (
         "padded_output='repeat' unsupported.",
         source="The convention of PyTorch, Paddle and ONNX",
         **misreading(
-            RECURRENT, lambda o: o["padded_output"] == "repeat", {"padded_output": "zeros"}
+            recurrent.Recurrent, lambda op: op.padded_output == "repeat", {"padded_output": "zeros"}
         ),
     ),
 )

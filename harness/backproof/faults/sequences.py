@@ -5,10 +5,11 @@ import numpy as np
 from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.backends.numpy.sweep import Sweep
-from backproof.faults.conditions import RECURRENT, both, uses
+from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
 from backproof.faults.fitting import fitted
 from backproof.faults.injection import misreading, overriding
+from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
 
@@ -45,10 +46,10 @@ class MaskNotReversed(Sweep):
 
 
 class FlippedWithPadding(MaskNotReversed):
-    """The same steps run, but only in a reverse layer: a bidirectional one has its own code."""
+    """The same bug in reverse layers only: bidirectional ones have their own code."""
 
     def forward(self, x: Array, state: State) -> tuple[Array, State]:
-        if self.cell.options["direction"] == "reverse":
+        if self.cell.op.direction == "reverse":
             return super().forward(x, state)
         return Sweep.forward(self, x, state)
 
@@ -60,7 +61,7 @@ class LengthsIgnored(Recurrent):
 
 
 class LayoutIgnored(Recurrent):
-    """What has one entry for each sample is cut or extended to the size of the time axis."""
+    """Takes time for the batch axis, so states and lengths are cut or padded to that size."""
 
     def swap(self, sequence: Array) -> Array:
         return sequence
@@ -87,24 +88,22 @@ class LastOutputZeroed(Recurrent):
         return super().backward(self.masked(upstream))
 
     def masked(self, tensors: Tensors) -> Tensors:
-        if self.options["return_sequences"] or "y" not in tensors:
+        if self.op.return_sequences or "y" not in tensors:
             return tensors
         last = [sweep.valid[sweep.times[-1]] for sweep in self.sweeps[-self.directions :]]
-        return tensors | {"y": tensors["y"] * np.hstack(last).repeat(self.options["units"], 1)}
+        return tensors | {"y": tensors["y"] * np.hstack(last).repeat(self.op.units, 1)}
 
 
 class StateKept(Recurrent):
     kept: Tensors = {}
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        batch = self.swap(inputs["x"]).shape[1]
+        batch = inputs["x"].shape[self.op.axes("x").index("batch")]
         if not training:
             # Another batch size allocates new buffers.
-            inputs = {
-                k: state for k, state in self.kept.items() if state.shape[1] == batch
-            } | inputs
+            inputs = {k: v for k, v in self.kept.items() if v.shape[1] == batch} | inputs
         outputs = super().forward(inputs, weights, training)
-        self.kept = {f"{name}0": outputs[f"{name}_n"] for name in self.states}
+        self.kept = {initial: outputs[final] for initial, final in self.op.carries.items()}
         return outputs
 
 
@@ -114,7 +113,7 @@ FAULTS = (
         explanation="All samples of a batch get the first sample's input.",
         hint="Add the sample's offset where a time step is sliced out of x.",
         source="nnstreamer/nntrainer@841eb69e241dd1a28966bb3afa3201347288f182",
-        applies=uses(RECURRENT),
+        applies=uses(recurrent.Recurrent),
         backend=overriding(FirstSample),
     ),
     Fault(
@@ -122,7 +121,7 @@ FAULTS = (
         explanation="Every time step starts from the initial state, so the layer has no memory.",
         hint="Check that the state a step writes is the one the next step reads, and not a copy.",
         source="https://github.com/tracel-ai/burn/issues/2701",
-        applies=uses(RECURRENT),
+        applies=uses(recurrent.Recurrent),
         backend=overriding(StateNotCarried),
     ),
     Fault(
@@ -131,7 +130,9 @@ FAULTS = (
         "previous call ended.",
         hint="Reset the state at the start of every call, whatever the mode.",
         source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
-        applies=both(uses(RECURRENT), lambda case: any(s.mode == "infer" for s in case.steps)),
+        applies=both(
+            uses(recurrent.Recurrent), lambda case: any(s.mode == "infer" for s in case.steps)
+        ),
         backend=overriding(StateKept),
     ),
     Fault(
@@ -140,8 +141,8 @@ FAULTS = (
         hint="Pass the direction on to the time loop.",
         source="https://github.com/onnx/onnx/pull/7935",
         **misreading(
-            RECURRENT,
-            lambda o: o["direction"] == "reverse",
+            recurrent.Recurrent,
+            lambda op: op.direction == "reverse",
             {"direction": "forward", "output_order": "input"},
         ),
     ),
@@ -151,7 +152,7 @@ FAULTS = (
         "sample to the next.",
         hint="Swap the first two axes of x and y when time_major is false.",
         source="https://github.com/openvinotoolkit/openvino/issues/37819",
-        applies=uses(RECURRENT, lambda o: not o["time_major"]),
+        applies=uses(recurrent.Recurrent, lambda op: not op.time_major),
         backend=overriding(LayoutIgnored),
     ),
     Fault(
@@ -159,7 +160,7 @@ FAULTS = (
         explanation="The padding is processed like real time steps.",
         hint="From a sample's length on, keep its state as it is and mask its output.",
         source="onnx 1.24, ReferenceEvaluator, reproduced",
-        applies=uses(RECURRENT, given=["lengths"]),
+        applies=uses(recurrent.Recurrent, given=["lengths"]),
         backend=overriding(LengthsIgnored),
     ),
     Fault(
@@ -168,7 +169,7 @@ FAULTS = (
         "short sample's steps are spent on its padding.",
         hint="Index the mask by the same time as x, or reverse each sample within its length.",
         source="https://github.com/keras-team/keras/pull/1934",
-        applies=uses(RECURRENT, lambda o: o["direction"] != "forward", given=["lengths"]),
+        applies=uses(recurrent.Recurrent, lambda op: op.direction != "forward", given=["lengths"]),
         backend=overriding(MaskNotReversed),
     ),
     Fault(
@@ -177,7 +178,7 @@ FAULTS = (
         "place of the first. Bidirectional layers are right.",
         hint="Reverse each sample within its own length, so that it starts at length - 1.",
         source="https://github.com/onnx/onnx-tensorflow/issues/342",
-        applies=uses(RECURRENT, lambda o: o["direction"] == "reverse", given=["lengths"]),
+        applies=uses(recurrent.Recurrent, lambda op: op.direction == "reverse", given=["lengths"]),
         backend=overriding(FlippedWithPadding),
     ),
     Fault(
@@ -185,7 +186,7 @@ FAULTS = (
         explanation="Without return_sequences, a sample that ends in padding outputs zeros.",
         hint="Return the final h, not the last row of the masked output sequence.",
         source="https://github.com/keras-team/keras/issues/17596",
-        applies=uses(RECURRENT, lambda o: not o["return_sequences"], given=["lengths"]),
+        applies=uses(recurrent.Recurrent, lambda op: not op.return_sequences, given=["lengths"]),
         backend=overriding(LastOutputZeroed),
     ),
 )

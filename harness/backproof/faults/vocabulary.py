@@ -7,9 +7,10 @@ import numpy as np
 
 from backproof.backends.numpy.sharding import ParallelEmbedding
 from backproof.backends.numpy.vocabulary import Embedding, HSigmoid
-from backproof.faults.conditions import Options, both, uses
-from backproof.faults.fault import SLIP, Fault
+from backproof.faults.conditions import both, uses
+from backproof.faults.fault import Fault
 from backproof.faults.injection import misreading, overriding
+from backproof.ops import vocabulary
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 LOGIT_LIMIT = 40
@@ -17,21 +18,17 @@ LOGIT_LIMIT = 40
 
 class PartialUpstream(HSigmoid):
     def logit_gradients(self, dy: Array) -> Array:
-        return self.m.round((self.m.sigmoid(self.z) * dy - self.bits) * self.used)
+        return self.fp.round((self.fp.sigmoid(self.z) * dy - self.bits) * self.used)
 
 
 class PaddingCounted(HSigmoid):
-    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        y = super().forward(inputs, weights, training)["y"]
-        return {"y": y + math.log(2) * (~self.used).sum(axis=1, keepdims=True)}
+    def loss(self, z: Array) -> Array:
+        return np.asarray(super().loss(z) + math.log(2) * (~self.used).sum(axis=1, keepdims=True))
 
 
 class ClippedLogits(HSigmoid):
-    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        super().forward(inputs, weights, training)
-        z = np.clip(self.z, -LOGIT_LIMIT, LOGIT_LIMIT)
-        terms = self.m.round(np.logaddexp(0, z)) - self.bits * z
-        return {"y": self.m.sum(terms * self.used, 1)[:, None]}
+    def loss(self, z: Array) -> Array:
+        return super().loss(np.clip(z, -LOGIT_LIMIT, LOGIT_LIMIT))
 
 
 class GlobalPadding(ParallelEmbedding):
@@ -43,11 +40,11 @@ class LastLookUpWins(Embedding):
     def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
         rows, last = np.unique(self.indices[~self.padding][::-1], return_index=True)
         dtable = SparseRows(rows, upstream["y"][~self.padding][::-1][last], self.shape)
-        return {"table": dtable if self.options["sparse"] else dtable.dense()}
+        return {"table": dtable if self.op.sparse else dtable.dense()}
 
 
-def _padded(options: Options) -> bool:
-    return options["padding_index"] is not None
+def _padded(op: vocabulary.Embedding) -> bool:
+    return op.padding_index is not None
 
 
 FAULTS = (
@@ -56,7 +53,7 @@ FAULTS = (
         explanation="In the gradient of a logit, dy scales the sigmoid and not the path's bit.",
         hint="Subtract first, then scale: dz = (sigmoid(z) - bit) * dy.",
         source="https://github.com/PaddlePaddle/Paddle/pull/12088",
-        applies=uses(["hsigmoid"], backward=True),
+        applies=uses(vocabulary.HSigmoid, backward=True),
         backend=overriding(PartialUpstream),
     ),
     Fault(
@@ -66,7 +63,7 @@ FAULTS = (
         hint="softplus(0) is not 0: leave the places past the end of a path out of the sum.",
         source="PaddlePaddle/Paddle@11b4565d0b9121eae92eef040f7b4fd7650a5ce8"
         ":paddle/phi/kernels/cpu/hsigmoid_loss_kernel.cc",
-        applies=uses(["hsigmoid"]),
+        applies=uses(vocabulary.HSigmoid),
         backend=overriding(PaddingCounted),
     ),
     Fault(
@@ -75,7 +72,7 @@ FAULTS = (
         "were no limit.",
         hint="max(z, 0) + log1p(exp(-abs(z))) is a softplus that needs no limit.",
         source="paddlepaddle 3.3.1, reproduced",
-        applies=uses(["hsigmoid"]),
+        applies=uses(vocabulary.HSigmoid),
         backend=overriding(ClippedLogits),
     ),
     Fault(
@@ -84,7 +81,7 @@ FAULTS = (
         "row of the vocabulary that is.",
         hint="Subtract the shard's first row from padding_index. Other shards have no padding row.",
         source="https://github.com/pytorch/torchtitan/pull/4637",
-        applies=both(lambda case: bool(case.mesh), uses(["embedding"], _padded)),
+        applies=both(lambda case: bool(case.mesh), uses(vocabulary.Embedding, _padded)),
         backend=overriding(GlobalPadding),
     ),
     Fault(
@@ -93,8 +90,8 @@ FAULTS = (
         hint="Look the padding row up like any other, and zero only its gradient.",
         source="The convention of Paddle",
         **misreading(
-            ["embedding"],
-            lambda o: _padded(o) and o["padding_output"] == "stored",
+            vocabulary.Embedding,
+            lambda op: _padded(op) and op.padding_output == "stored",
             {"padding_output": "zeros"},
         ),
     ),
@@ -104,15 +101,16 @@ FAULTS = (
         hint="Mask the output, since the table's padding row may hold anything.",
         source="The convention of PyTorch",
         **misreading(
-            ["embedding"], lambda o: o["padding_output"] == "zeros", {"padding_output": "stored"}
+            vocabulary.Embedding,
+            lambda op: op.padding_output == "zeros",
+            {"padding_output": "stored"},
         ),
     ),
     Fault(
         id="embedding-repeated-index-overwrites",
         explanation="A row that is looked up several times gets only the last look-up's gradient.",
         hint="Scatter with addition, as np.add.at does. dtable[indices] += dy keeps one of each.",
-        source=SLIP,
-        applies=uses(["embedding"], backward=True),
+        applies=uses(vocabulary.Embedding, backward=True),
         backend=overriding(LastLookUpWins),
     ),
 )

@@ -7,7 +7,7 @@ from backproof.tensors.dtypes import HALF, numpy_dtype
 
 
 class Arithmetic:
-    """Arithmetic in one dtype.
+    """Floating-point arithmetic in one dtype, which layers and optimizers hold as `fp`.
 
     A 16-bit run works as 16-bit kernels do: it computes in float32 and rounds what it stores.
     """
@@ -45,6 +45,6 @@ class Arithmetic:
         return float(self.working.type(base**exponent))
 
     def sign(self, z: Array) -> Array:
-        """Every kink goes through here, so that noisy runs can tell how close a case comes."""
+        """Every branch on a sign, as in ReLU, comes here, so that noisy runs can perturb it."""
         sign: Array = np.sign(z)
         return sign

@@ -26,8 +26,10 @@ from backproof.interface.op_backend import Layer, Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.model.case import Case
+from backproof.model.options import op_of, rule_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
+from backproof.ops.declaration import O
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.names import with_role
 
@@ -37,7 +39,7 @@ class NumpyBackend(OpBackend):
     supported_features = ("*",)
     arithmetic: Callable[[str], Arithmetic] = Arithmetic
 
-    ops: Mapping[str, type[NumpyLayer]] = {
+    ops: Mapping[str, type[NumpyLayer[Any]]] = {
         "rnn": recurrent.RNN,
         "lstm": recurrent.LSTM,
         "gru": recurrent.GRU,
@@ -57,7 +59,7 @@ class NumpyBackend(OpBackend):
         "reshape": weightless.Reshape,
     }
     # On a mesh, any other op gathers its operands.
-    parallel: Mapping[str, Callable[[NumpyLayer, Mesh], NumpyLayer]] = {
+    parallel: Mapping[str, Callable[[NumpyLayer[Any], Mesh], NumpyLayer[Any]]] = {
         "rnn": sharding.DataParallel,
         "lstm": sharding.DataParallel,
         "gru": sharding.DataParallel,
@@ -97,25 +99,29 @@ class NumpyBackend(OpBackend):
                 for part, value in mesh.describe(name, whole).items()
             }
 
+    def read(self, options: O) -> O:
+        """The options that a layer or an optimizer is built with."""
+        return options
+
     def make_layer(self, node: Node, dtype: str) -> Layer:
-        layer = entry(self.ops, node.op, "op")(node, self.arithmetic(dtype))
+        layer = entry(self.ops, node.op, "op")(node, self.read(op_of(node)), self.arithmetic(dtype))
         if self.mesh and node.op in self.parallel:
             layer = self.parallel[node.op](layer, self.mesh)
         return Stored(layer)
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
-        rule = partial(
-            entry(self.optimizers, optimizer.kind, "optimizer"), arithmetic=self.arithmetic
-        )
+        kind: Callable[..., Updater] = entry(self.optimizers, optimizer.kind, "optimizer")
+        rule = self.read(rule_of(optimizer))
+        make = partial(kind, optimizer, rule=rule, arithmetic=self.arithmetic)
         if self.mesh:
-            return sharding.ShardedUpdater(optimizer, state, rule, self.mesh)
-        return rule(optimizer, state)
+            return sharding.ShardedUpdater(optimizer, state, rule, make, self.mesh)
+        return make(state)
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
-        loss, m = entry(self.losses, kind, "loss"), self.arithmetic(dtype)
+        loss, fp = entry(self.losses, kind, "loss"), self.arithmetic(dtype)
 
         def stored(y: Array, label: Array) -> tuple[Array, Array]:
-            value, dy = loss(m.load(y), m.load(label), m)
-            return m.store(value), m.store(dy)
+            value, dy = loss(fp.load(y), fp.load(label), fp)
+            return fp.store(value), fp.store(dy)
 
         return stored

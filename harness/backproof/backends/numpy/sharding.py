@@ -4,45 +4,46 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from backproof.backends.numpy.dense import Dense
-from backproof.backends.numpy.layer import NumpyLayer
+from backproof.backends.numpy.layer import NumpyLayer, altered
 from backproof.backends.numpy.mesh import Mesh, Rank, Splits
+from backproof.backends.numpy.updater import is_lazy
 from backproof.backends.numpy.vocabulary import Embedding
 from backproof.interface.updater import Updater
-from backproof.model.spec import Node, Optimizer
-from backproof.ops import OPS
-from backproof.ops.declaration import declared
+from backproof.model.spec import Optimizer
+from backproof.ops import vocabulary
+from backproof.ops.declaration import Op
+from backproof.ops.optimizers import Lamb, Rule
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, Tensors, dense
 
 
-class Partitioned(NumpyLayer):
+class Partitioned(NumpyLayer[Op]):
     """Runs a layer on each rank's pieces, and adds the results into whole arrays.
 
     A letter names each axis along which the work can be divided, and a dot any other. Adding
     gathers a result that has a divided letter, and all-reduces one that lacks it.
     """
 
-    def __init__(self, layer: NumpyLayer, mesh: Mesh) -> None:
-        super().__init__(layer.node, layer.m)
+    def __init__(self, layer: NumpyLayer[Any], mesh: Mesh) -> None:
+        super().__init__(layer.node, layer.op, layer.fp)
         self.kind, self.mesh = type(layer), mesh
 
     def letters(self, inputs: Tensors) -> dict[str, str]:
         """For each tensor, the letters of its axes. One that is left out is whole on every rank."""
         raise NotImplementedError
 
-    def local_layer(self, rank: Rank) -> NumpyLayer:
-        return self.kind(self.node, self.m)
+    def local_layer(self, rank: Rank) -> NumpyLayer[Any]:
+        return self.kind(self.node, self.op, self.fp)
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         self.whole, self.named = weights | inputs, self.letters(inputs)
         self.assign(weights)
         given = {name: value.shape for name, value in inputs.items()}
-        shapes = declared(OPS, self.node.op, self.options).shapes(given).outputs
-        outputs = {name: np.zeros(shape, self.m.working) for name, shape in shapes.items()}
-        self.locals: list[tuple[Rank, NumpyLayer]] = []
+        shapes = self.op.shapes(given).outputs
+        outputs = {name: np.zeros(shape, self.fp.working) for name, shape in shapes.items()}
+        self.locals: list[tuple[Rank, NumpyLayer[Any]]] = []
         for rank in self.mesh.ranks(self.axes.values()):
             own, own_weights = self.pieces(rank, inputs), self.pieces(rank, weights)
             if all(piece.size for piece in (own | own_weights).values()):
@@ -80,19 +81,16 @@ class Partitioned(NumpyLayer):
 
     def collect(self, rank: Rank, totals: Tensors, found: Mapping[str, Gradient]) -> None:
         for name, piece in self.pieces(rank, {name: totals[name] for name in found}).items():
-            piece[...] = self.m.round(piece + dense(found[name]))
+            piece[...] = self.fp.round(piece + dense(found[name]))
 
 
 class DataParallel(Partitioned):
-    """A recurrent layer, divided by samples. Each rank gathers the weights."""
+    """A layer divided by samples. Each rank gathers the weights."""
 
     def letters(self, inputs: Tensors) -> dict[str, str]:
-        sequence = ".b" if self.options["time_major"] else "b"
-        return dict.fromkeys(("h0", "c0", "h_n", "c_n", "recurrent_mask"), ".b") | {
-            "x": sequence,
-            "y": sequence if self.options["return_sequences"] else "b",
-            "lengths": "b",
-            "dropout_mask": f".{sequence}",
+        return {
+            name: "".join("b" if axis == "batch" else "." for axis in self.op.axes(name))
+            for name in (*inputs, *self.op.outputs)
         }
 
 
@@ -105,10 +103,10 @@ class ParallelProduct(Partitioned):
 class ParallelDense(Dense):
     """Column- or row-parallel. The bias and the activation must wait for the all-reduce."""
 
-    def __init__(self, layer: NumpyLayer, mesh: Mesh) -> None:
-        super().__init__(layer.node, layer.m)
-        bare = _with_options(layer.node, bias=False, activation="linear")
-        self.parallel = ParallelProduct(type(layer)(bare, layer.m), mesh)
+    def __init__(self, layer: NumpyLayer[Any], mesh: Mesh) -> None:
+        super().__init__(layer.node, layer.op, layer.fp)
+        bare = altered(layer.op, activation="linear")
+        self.parallel = ParallelProduct(type(layer)(layer.node, bare, layer.fp), mesh)
 
     def product(self, x: Array, weights: Tensors) -> Array:
         return self.parallel.forward({"x": x}, {"kernel": weights["kernel"]}, training=True)["y"]
@@ -133,6 +131,8 @@ class VocabularyShard(Embedding):
 
 
 class ParallelEmbedding(Partitioned):
+    op: vocabulary.Embedding
+
     def letters(self, inputs: Tensors) -> dict[str, str]:
         leading = "ABCDEFGH"[: inputs["indices"].ndim]
         return {"indices": leading, "table": "vu", "y": f"{leading}u"}
@@ -140,11 +140,11 @@ class ParallelEmbedding(Partitioned):
     def local_padding(self, index: int, first: int) -> int:
         return index - first
 
-    def local_layer(self, rank: Rank) -> NumpyLayer:
-        table, index = self.whole["table"], self.options["padding_index"]
+    def local_layer(self, rank: Rank) -> NumpyLayer[Any]:
+        table, index = self.whole["table"], self.op.padding_index
         first = self.mesh.piece(rank, self.splits("table", table), table.shape)[0].start
         index = None if index is None else self.local_padding(index, first)
-        layer = VocabularyShard(_with_options(self.node, padding_index=index), self.m)
+        layer = VocabularyShard(self.node, altered(self.op, padding_index=index), self.fp)
         layer.first = first
         return layer
 
@@ -156,7 +156,8 @@ class ShardedUpdater(Updater):
         self,
         optimizer: Optimizer,
         state: dict[str, Tensors],
-        make: Callable[[Optimizer, dict[str, Tensors]], Updater],
+        rule: Rule,
+        make: Callable[[dict[str, Tensors]], Updater],
         mesh: Mesh,
     ) -> None:
         super().__init__(optimizer, state)
@@ -167,17 +168,14 @@ class ShardedUpdater(Updater):
                 piece = mesh.piece(rank, splits, parts["weight"].shape)
                 if parts["weight"][piece].size:
                     self.places[f"{name} {number}"] = (name, piece)
-        options = optimizer.options
-        tensor_norms = optimizer.kind == "lamb" or (
-            options["clip_norm"] and options["clip_scope"] == "tensor"
-        )
-        if options.get("lazy") or (tensor_norms and len(self.places) > len(state)):
+        tensor_norms = isinstance(rule, Lamb) or (rule.clip_norm and rule.clip_scope == "tensor")
+        if is_lazy(rule) or (tensor_norms and len(self.places) > len(state)):
             raise Unsupported("no lazy update or norm of one tensor on a mesh")
         local = {
             key: {part: value[piece] for part, value in state[name].items()}
             for key, (name, piece) in self.places.items()
         }
-        self.local = make(optimizer, local)
+        self.local = make(local)
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         pieces = {key: dense(gradients[name])[piece] for key, (name, piece) in self.places.items()}
@@ -188,7 +186,3 @@ class ShardedUpdater(Updater):
                 empty = np.zeros(self.state[name]["weight"].shape, value.dtype)
                 whole[name].setdefault(part, empty)[piece] = value
         return whole
-
-
-def _with_options(node: Node, **options: Any) -> Node:
-    return replace(node, options=node.options | options)

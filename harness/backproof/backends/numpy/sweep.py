@@ -33,7 +33,7 @@ class Sweep:
     def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
         """From the gradients of the outputs and final state, those of x and the initial state."""
         dx = {}
-        pending = np.zeros_like(dy[0])  # what repeated outputs owe to the one that they repeat
+        pending = np.zeros_like(dy[0])  # the summed dy of the repeats of an earlier output
         for t in reversed(self.times):
             dlatest = dy[t] + pending
             if self.repeat:
@@ -43,6 +43,6 @@ class Sweep:
 
     def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
         valid = self.valid[t]
-        dstate = (self.cell.m.round(dstate[0] + dy), *dstate[1:])
+        dstate = (self.cell.fp.round(dstate[0] + dy), *dstate[1:])
         dx, dprev = self.cell.backward(self.memos[t], tuple(np.where(valid, d, 0) for d in dstate))
         return dx, tuple(np.where(valid, p, d) for p, d in zip(dprev, dstate, strict=True))

@@ -1,25 +1,29 @@
 """What every optimizer does before and after its own rule."""
 
 from collections.abc import Callable, Mapping
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.interface.updater import Updater
 from backproof.model.spec import Optimizer
+from backproof.ops.optimizers import Adam, Rule
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
 
+R = TypeVar("R", bound=Rule)
 
-class NumpyUpdater(Updater):
+
+class NumpyUpdater(Updater, Generic[R]):
     def __init__(
         self,
         optimizer: Optimizer,
         state: dict[str, Tensors],
+        rule: R,
         arithmetic: Callable[[str], Arithmetic],
     ) -> None:
         super().__init__(optimizer, state)
-        self.options = optimizer.options
-        self.t: int = self.options["initial_step"]
+        self.rule, self.t = rule, rule.initial_step
         # A weight is updated in the precision of its master copy, if it has one.
         self.arithmetic = {
             name: arithmetic(parts.get("master", parts["weight"]).dtype.name)
@@ -29,49 +33,53 @@ class NumpyUpdater(Updater):
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         self.t += 1
         scaled = {
-            name: m.round(self.options["rescale"] * m.load(dense(gradients[name])))
-            for name, m in self.arithmetic.items()
+            name: fp.round(self.rule.rescale * fp.load(dense(gradients[name])))
+            for name, fp in self.arithmetic.items()
         }
         for name, g in self.clip(scaled).items():
             old = self.state[name]
             new = self.update(old, g, learning_rate, self.arithmetic[name])
-            if self.options.get("lazy") and isinstance(sparse := gradients[name], SparseRows):
-                idle = np.setdiff1d(np.arange(len(g)), sparse.rows)
+            if is_lazy(self.rule) and isinstance(sparse := gradients[name], SparseRows):
+                unlisted = np.setdiff1d(np.arange(len(g)), sparse.rows)
                 for part, value in new.items():
-                    value[idle] = old[part][idle] if part in old else 0
+                    value[unlisted] = old[part][unlisted] if part in old else 0
             self.state[name] = new
         return self.state
 
     def clip(self, gradients: Tensors) -> Tensors:
-        if limit := self.options["clip_value"]:
+        if limit := self.rule.clip_value:
             return {name: np.clip(g, -limit, limit) for name, g in gradients.items()}
-        if limit := self.options["clip_norm"]:
+        if limit := self.rule.clip_norm:
             norms = {name: norm(g, self.arithmetic[name]) for name, g in gradients.items()}
-            if self.options["clip_scope"] == "global":
+            if self.rule.clip_scope == "global":
                 norms = dict.fromkeys(norms, sum(n * n for n in norms.values()) ** 0.5)
-            guard = 1e-6 if self.options["clip_guard"] else 0
+            guard = 1e-6 if self.rule.clip_guard else 0
             return {k: g * (limit / max(norms[k] + guard, limit)) for k, g in gradients.items()}
         return gradients
 
-    def update(self, parts: Tensors, g: Array, lr: float, m: Arithmetic) -> Tensors:
+    def update(self, parts: Tensors, g: Array, lr: float, fp: Arithmetic) -> Tensors:
         """Return the new state of one weight."""
-        slots = {name: m.load(value) for name, value in parts.items()}
+        slots = {name: fp.load(value) for name, value in parts.items()}
         w = slots.pop("weight")
         w = slots.pop("master", w)
         w, g = self.decay(w, g, lr)
-        w = self.rule(m.round(w), m.round(g), slots, lr, m)
-        new = {name: m.store(value) for name, value in slots.items()}
+        w = self.apply(fp.round(w), fp.round(g), slots, lr, fp)
+        new = {name: fp.store(value) for name, value in slots.items()}
         if "master" in parts:
-            new["master"] = m.store(w)
-        return {**new, "weight": m.store(w).astype(parts["weight"].dtype)}
+            new["master"] = fp.store(w)
+        return {**new, "weight": fp.store(w).astype(parts["weight"].dtype)}
 
     def decay(self, w: Array, g: Array, lr: float) -> tuple[Array, Array]:
-        return w - lr * self.options["weight_decay"] * w, g + self.options["l2"] * w
+        return w - lr * self.rule.weight_decay * w, g + self.rule.l2 * w
 
-    def rule(self, w: Array, g: Array, slots: Tensors, lr: float, m: Arithmetic) -> Array:
+    def apply(self, w: Array, g: Array, slots: Tensors, lr: float, fp: Arithmetic) -> Array:
         """Return the new weight, and change `slots` in place. An absent slot is at its start."""
         raise NotImplementedError
 
 
-def norm(x: Array, m: Arithmetic) -> float:
-    return float(np.sqrt(m.sum((x * x).ravel())))
+def is_lazy(rule: Rule) -> bool:
+    return isinstance(rule, Adam) and rule.lazy
+
+
+def norm(x: Array, fp: Arithmetic) -> float:
+    return float(np.sqrt(fp.sum((x * x).ravel())))
