@@ -1,9 +1,8 @@
 """Bugs in attention."""
 
 from backproof.backends.numpy.attention import Attention
-from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import misreading, overriding
+from backproof.faults.injection import injecting, misreading
 from backproof.ops import attention
 from backproof.tensors.arrays import Array, Tensors
 
@@ -28,15 +27,13 @@ FAULTS = (
         id="attention-scores-not-scaled",
         explanation="The scores enter the softmax as plain dot products.",
         hint="Divide q @ k.T by the square root of one head's number of features.",
-        applies=uses(attention.Attention),
-        backend=overriding(Unscaled),
+        **injecting(Unscaled, attention.Attention),
     ),
     Fault(
         id="attention-scaled-by-all-heads",
         explanation="The scores are divided by the root of the number of features in all heads.",
         hint="Take the width after the split into heads: sqrt(features / heads).",
-        applies=uses(attention.Attention, lambda op: op.heads > 1),
-        backend=overriding(ScaledByAllHeads),
+        **injecting(ScaledByAllHeads, attention.Attention, lambda op: op.heads > 1),
     ),
     Fault(
         id="attention-causal-flag-ignored",
@@ -48,7 +45,6 @@ FAULTS = (
         id="attention-lengths-ignored",
         explanation="Queries also see the keys in a sample's padding.",
         hint="Set the scores of the keys from a sample's length on to minus infinity.",
-        applies=uses(attention.Attention, given=["lengths"]),
-        backend=overriding(PaddingSeen),
+        **injecting(PaddingSeen, attention.Attention, given=["lengths"]),
     ),
 )

@@ -5,9 +5,8 @@ import numpy as np
 from backproof.backends.numpy.cells import ALL, Cell, LSTMCell, Memo, State
 from backproof.backends.numpy.recurrent import LSTM, Recurrent
 from backproof.backends.numpy.sweep import Sweep
-from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import overriding
+from backproof.faults.injection import injecting
 from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
@@ -36,10 +35,6 @@ class OverwrittenCarry(WatchedCarry):
         return super().step_back(t, dy, (np.where(self.carrying(t), 0, dstate[0]), *dstate[1:]))
 
 
-class OverwritingLSTM(LSTM):
-    sweep = OverwrittenCarry
-
-
 class ForwardOrder(Sweep):
     def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
         self.times.reverse()
@@ -55,8 +50,7 @@ class Truncated(Sweep):
 class InitialStateForgotten(Sweep):
     def step_back(self, t: int, dy: Array, dstate: State) -> tuple[Array, State]:
         # Padding comes before a real step only in a reverse sweep.
-        place = self.times.index(t)
-        if place and self.cell.op.direction == "bidirectional":
+        if place := self.times.index(t):
             x, h_prev, *others = self.memos[t]
             self.memos[t] = (x, h_prev * self.valid[self.times[place - 1]], *others)
         return super().step_back(t, dy, dstate)
@@ -74,7 +68,7 @@ class NeverCleared(Recurrent):
 
 class UpstreamTimeMajor(Recurrent):
     def backward(self, upstream: Tensors) -> Tensors:
-        if "y" in upstream and _batch_major_sequence(self.op):
+        if "y" in upstream:
             if upstream["y"].shape[:2] != self.valid.shape:
                 raise ValueError("dy is read as [time, batch], and those sizes differ")
             upstream = upstream | {"y": upstream["y"].swapaxes(0, 1)}
@@ -114,16 +108,14 @@ FAULTS = (
         "time steps have already consumed is counted again.",
         hint="Assign the carry at each step: dh = dz @ U.T, not dh += dz @ U.T.",
         source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
-        applies=uses(recurrent.Recurrent, backward=True),
-        backend=overriding(AccumulatedCarry),
+        **injecting(AccumulatedCarry, recurrent.Recurrent, backward=True),
     ),
     Fault(
         id="rnn-weight-grads-not-cleared",
         explanation="The weight gradients include those of every earlier call of the layer.",
         hint="Zero the weight-gradient buffers before each backward pass.",
         source="nnstreamer/nntrainer@bae6042f7a222c233852aaf755d1641903ec95ca",
-        applies=uses(recurrent.Recurrent, backward=True),
-        backend=overriding(NeverCleared),
+        **injecting(NeverCleared, recurrent.Recurrent, backward=True),
     ),
     Fault(
         id="lstm-upstream-grad-overwrites-carry",
@@ -131,8 +123,7 @@ FAULTS = (
         "so only the cell state carries a gradient through time.",
         hint="h feeds both the output and the next step: dh = dy[t] + carry.",
         source="nnstreamer/nntrainer@59223093b78c1e0c3bf8e564e9bc7b05a6cffb1a",
-        applies=uses(recurrent.LSTM, backward=True),
-        backend=overriding(OverwritingLSTM),
+        **injecting(OverwrittenCarry, recurrent.LSTM, backward=True),
     ),
     Fault(
         id="lstm-batch-first-backward-not-transposed",
@@ -140,8 +131,7 @@ FAULTS = (
         "unless there are as many samples as time steps.",
         hint="Give dy the same transposition that x gets in the forward pass.",
         source="https://github.com/pytorch/pytorch/pull/95137",
-        applies=uses(recurrent.Recurrent, _batch_major_sequence, backward=True),
-        backend=overriding(UpstreamTimeMajor),
+        **injecting(UpstreamTimeMajor, recurrent.Recurrent, _batch_major_sequence, backward=True),
     ),
     Fault(
         id="bptt-steps-in-forward-order",
@@ -149,24 +139,21 @@ FAULTS = (
         "so gradients flow from early steps to late ones.",
         hint="Start the backward loop at the step that the forward pass did last.",
         source="https://github.com/elixir-nx/axon/pull/646",
-        applies=uses(recurrent.Recurrent, backward=True),
-        backend=overriding(ForwardOrder),
+        **injecting(ForwardOrder, recurrent.Recurrent, backward=True),
     ),
     Fault(
         id="bptt-truncated-to-one-step",
         explanation="No gradient passes from a time step to the state that it started from.",
         hint="Look for a detach, a copy or an in-place write of the state inside the time loop.",
         source="https://github.com/FluxML/Flux.jl/issues/1209",
-        applies=uses(recurrent.Recurrent, backward=True),
-        backend=overriding(Truncated),
+        **injecting(Truncated, recurrent.Recurrent, backward=True),
     ),
     Fault(
         id="lstm-final-cell-grad-dropped",
         explanation="The upstream gradient of the final cell state has no effect.",
         hint="Start the backward loop's dc from the gradient of c_n, as dh starts from h_n's.",
         source="https://github.com/deeplearning4j/deeplearning4j/issues/8838",
-        applies=uses(recurrent.LSTM, backward=True),
-        backend=overriding(FinalCellIgnored),
+        **injecting(FinalCellIgnored, recurrent.LSTM, backward=True),
     ),
     Fault(
         id="rnn-bidirectional-backward-forgets-initial-state",
@@ -175,34 +162,31 @@ FAULTS = (
         hint="Read the previous h from the saved states, not from the outputs, which are zero in "
         "the padding.",
         source="paddlepaddle 3.3.1, reproduced",
-        applies=uses(
+        **injecting(
+            InitialStateForgotten,
             recurrent.Recurrent,
             lambda op: op.direction == "bidirectional",
             given=["lengths", "h0"],
             backward=True,
         ),
-        backend=overriding(InitialStateForgotten),
     ),
     Fault(
         id="rnn-final-state-grad-dropped",
         explanation="The upstream gradient of the final h has no effect.",
         hint="Start the backward loop's dh from the gradient of h_n, not from zeros.",
-        applies=uses(recurrent.Recurrent, backward=True),
-        backend=overriding(FinalStateIgnored),
+        **injecting(FinalStateIgnored, recurrent.Recurrent, backward=True),
     ),
     Fault(
         id="lstm-cell-carry-skips-forget-gate",
         explanation="The cell state's gradient goes back a step without passing the forget gate.",
         hint="c = f * c_prev + i * g, so the step before gets dc * f.",
-        applies=uses(recurrent.LSTM, backward=True),
-        backend=overriding(UngatedCellCarry),
+        **injecting(UngatedCellCarry, recurrent.LSTM, backward=True),
     ),
     Fault(
         id="rnn-weight-grads-overwritten",
         explanation="The weight gradients are those of one time step, the last that the backward "
         "loop visits.",
         hint="Every time step uses the same weights, so add each step's share: dW += x.T @ dz.",
-        applies=uses(recurrent.Recurrent, backward=True),
-        backend=overriding(OverwrittenSums),
+        **injecting(OverwrittenSums, recurrent.Recurrent, backward=True),
     ),
 )

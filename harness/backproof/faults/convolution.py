@@ -1,17 +1,13 @@
 """Bugs in convolutions and their transposes."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from backproof.backends.numpy.convolution import Conv, ConvTranspose, Sliding
 from backproof.backends.numpy.layer import Stored, altered
-from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
 from backproof.faults.fitting import fitted
-from backproof.faults.injection import FaultyBackend, overriding
-from backproof.interface.backend import Backend
+from backproof.faults.injection import FaultyBackend, Mechanism, injecting
 from backproof.interface.op_backend import Layer
 from backproof.model.case import Case
 from backproof.model.options import op_of
@@ -43,16 +39,10 @@ def _flip_kernel(tensors: Tensors) -> Tensors:
     return tensors | {"kernel": np.flip(kernel, tuple(range(kernel.ndim - 2)))}
 
 
-class UngroupedInputGradient(Conv):
+class Ungrouped(Conv):
     def input_gradient(self, dy: Array, kernel: Array, x_sizes: Shape) -> Array:
         dx, groups = super().input_gradient(dy, kernel, x_sizes), self.op.groups
-        if not _grouped_and_strided(self.op):
-            return dx
         return np.tile(self.fp.sum(np.stack(np.split(dx, groups, axis=-1))), groups)
-
-
-def _grouped_and_strided(op: convolution.Window) -> bool:
-    return op.groups > 1 and max(op.strides) > 1
 
 
 class StaleOffset(Stored):
@@ -89,20 +79,17 @@ class FirstSampleOnly(ConvTranspose):
 class CropRoundedUp(ConvTranspose):
     def crop(self, sizes: Shape, full: Shape) -> list[slice]:
         crop = super().crop(sizes, full)
-        if self.op.padding != "same":
-            return crop
         pairs = zip(self.extents(), self.op.strides, strict=True)
         odd = [max(extent - stride, 0) % 2 for extent, stride in pairs]
         return [slice(c.start + by, c.stop + by) for c, by in zip(crop, odd, strict=True)]
 
 
-def _same_means(padding: str) -> Callable[[], Backend]:
+def _same_swapped(asked: str, used: str) -> Mechanism:
     """Knows one meaning of `same`, which can give the output another size."""
 
     class OneSame(ConvTranspose):
         def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-            if self.op.padding in ("same", "same_as_conv"):
-                self.op = altered(self.op, padding=padding)
+            self.op = altered(self.op, padding=used)
             outputs = super().forward(inputs, weights, training)
             self.shape = outputs["y"].shape
             return outputs
@@ -110,7 +97,7 @@ def _same_means(padding: str) -> Callable[[], Backend]:
         def backward(self, upstream: Tensors) -> Tensors:
             return super().backward({"y": fitted(upstream["y"], self.shape)})
 
-    return overriding(OneSame)
+    return injecting(OneSame, convolution.ConvTranspose, lambda op: op.padding == asked)
 
 
 FAULTS = (
@@ -121,24 +108,21 @@ FAULTS = (
         hint="Pad by max((ceil(n / stride) - 1) * stride + extent - n, 0) in all, the smaller half "
         "before.",
         source="nnstreamer/nntrainer@334e5f865edfb0c6f3eff35f426b62c91dc11b06",
-        applies=uses(convolution.Conv, lambda op: op.padding == "same"),
-        backend=overriding(PaddedForStrideOne),
+        **injecting(PaddedForStrideOne, convolution.Conv, lambda op: op.padding == "same"),
     ),
     Fault(
         id="conv-same-pads-more-before",
         explanation="Where 'same' pads an odd amount, the larger half goes before the input.",
         hint="Pad total // 2 before, and the rest after. In ONNX, that is SAME_UPPER.",
         source="ONNX's SAME_LOWER",
-        applies=uses(convolution.Conv, lambda op: op.padding == "same"),
-        backend=overriding(MorePaddingBefore),
+        **injecting(MorePaddingBefore, convolution.Conv, lambda op: op.padding == "same"),
     ),
     Fault(
         id="conv-kernel-flipped",
         explanation="The kernel's taps are used in reverse order along each spatial axis.",
         hint="conv is a cross-correlation, and conv_transpose its adjoint: in both, tap k belongs "
         "to position i * stride + k * dilation of the wider array.",
-        applies=uses(convolution.Window),
-        backend=overriding(Flipped),
+        **injecting(Flipped, convolution.Window),
     ),
     Fault(
         id="conv-strided-kernel-offset",
@@ -155,16 +139,19 @@ FAULTS = (
         "filters of all groups.",
         hint="Pass groups on to the kernel that computes dx of a strided convolution.",
         source="https://github.com/ml-explore/mlx/pull/3800",
-        applies=uses(convolution.Conv, _grouped_and_strided, backward=True),
-        backend=overriding(UngroupedInputGradient),
+        **injecting(
+            Ungrouped,
+            convolution.Conv,
+            lambda op: op.groups > 1 and max(op.strides) > 1,
+            backward=True,
+        ),
     ),
     Fault(
         id="conv-transpose-first-sample-only",
         explanation="The output of a transposed convolution is zero after the first sample.",
         hint="Loop over the batch axis.",
         source="https://github.com/ggml-org/ggml/issues/1448",
-        applies=uses(convolution.ConvTranspose),
-        backend=overriding(FirstSampleOnly),
+        **injecting(FirstSampleOnly, convolution.ConvTranspose),
     ),
     Fault(
         id="conv-transpose-same-crop-shifted",
@@ -172,8 +159,7 @@ FAULTS = (
         "so the output is one position off.",
         hint="Cut max(extent - stride, 0) // 2 from the start, and the rest from the end.",
         source="keras-team/keras@9125289c5f22a2c308e4f8ed3974b17119ea40ca",
-        applies=uses(convolution.ConvTranspose, lambda op: op.padding == "same"),
-        backend=overriding(CropRoundedUp),
+        **injecting(CropRoundedUp, convolution.ConvTranspose, lambda op: op.padding == "same"),
     ),
     Fault(
         id="conv-transpose-same-cropped-as-conv",
@@ -181,8 +167,7 @@ FAULTS = (
         "asks for n * stride outputs.",
         hint="Keep n * stride positions, starting at max(extent - stride, 0) // 2.",
         source="The convention of Paddle",
-        applies=uses(convolution.ConvTranspose, lambda op: op.padding == "same"),
-        backend=_same_means("same_as_conv"),
+        **_same_swapped("same", "same_as_conv"),
     ),
     Fault(
         id="conv-transpose-same-always-times-stride",
@@ -190,7 +175,6 @@ FAULTS = (
         hint="Cut off what 'same' would pad in a convolution of this input, or declare "
         "same_as_conv unsupported.",
         source="The convention of Keras",
-        applies=uses(convolution.ConvTranspose, lambda op: op.padding == "same_as_conv"),
-        backend=_same_means("same"),
+        **_same_swapped("same_as_conv", "same"),
     ),
 )

@@ -2,15 +2,10 @@
 
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, GRUCell, Memo, State
-from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import misreading, overriding
+from backproof.faults.injection import injecting, misreading
 from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
-
-
-def _no_bias(op: recurrent.GRU) -> bool:
-    return op.reset_after and not op.biases
 
 
 def _bias_inside_reset(op: recurrent.GRU) -> bool:
@@ -22,7 +17,7 @@ class DirtyScratch(GRUCell):
 
     def recur(self, h: Array, gates: slice = ALL) -> Array:
         product = super().recur(h, gates)
-        if _no_bias(self.op) and gates == self.columns()[1]:
+        if gates == self.columns()[1]:
             self.scratch = product = self.fp.round(self.scratch + product)
         return product
 
@@ -30,27 +25,23 @@ class DirtyScratch(GRUCell):
 class NoCandidateBias(GRUCell):
     def __init__(self, op: recurrent.GRU, weights: Tensors, keep: Array | float, fp: Arithmetic):
         super().__init__(op, weights, keep, fp)
-        if _bias_inside_reset(op):
-            self.weights["recurrent_bias"] = weights["recurrent_bias"].copy()
-            self.weights["recurrent_bias"][self.columns()[1]] = 0
+        self.weights["recurrent_bias"] = weights["recurrent_bias"].copy()
+        self.weights["recurrent_bias"][self.columns()[1]] = 0
 
     def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
-        missing = name == "recurrent_bias" and gates == self.columns()[1]
-        if not (missing and _bias_inside_reset(self.op)):
+        if (name, gates) != ("recurrent_bias", self.columns()[1]):
             super().accumulate(name, term, gates)
 
 
 class MergedBiases(GRUCell):
     def __init__(self, op: recurrent.GRU, weights: Tensors, keep: Array | float, fp: Arithmetic):
         super().__init__(op, weights, keep, fp)
-        if _bias_inside_reset(op):
-            self.weights["bias"] = weights["bias"] + weights["recurrent_bias"]
-            self.weights["recurrent_bias"] = 0 * weights["recurrent_bias"]
+        self.weights["bias"] = weights["bias"] + weights["recurrent_bias"]
+        self.weights["recurrent_bias"] = 0 * weights["recurrent_bias"]
 
     def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
         found = super().backward(memo, dstate)
-        if _bias_inside_reset(self.op):
-            self.grads["recurrent_bias"] = self.grads["bias"].copy()
+        self.grads["recurrent_bias"] = self.grads["bias"].copy()
         return found
 
 
@@ -88,8 +79,7 @@ FAULTS = (
         hint="If copying the bias is what initialises the product's buffer, zero it when there is "
         "no bias.",
         source="https://github.com/microsoft/onnxruntime/pull/3893",
-        applies=uses(recurrent.GRU, _no_bias),
-        backend=overriding(DirtyScratch),
+        **injecting(DirtyScratch, recurrent.GRU, lambda op: op.reset_after and not op.biases),
     ),
     Fault(
         id="gru-reset-after-flag-dropped",
@@ -112,8 +102,7 @@ FAULTS = (
         explanation="The candidate's share of the recurrent bias is never used.",
         hint="Add the last third of recurrent_bias to h @ U_h, before the reset gate multiplies.",
         source="https://github.com/google/flax/issues/5594",
-        applies=uses(recurrent.GRU, _bias_inside_reset),
-        backend=overriding(NoCandidateBias),
+        **injecting(NoCandidateBias, recurrent.GRU, _bias_inside_reset),
     ),
     Fault(
         id="gru-biases-merged",
@@ -121,8 +110,7 @@ FAULTS = (
         "bias out of the reset gate's reach.",
         hint="Keep d_h apart: n = f(x @ W_h + b_h + r * (h @ U_h + d_h)).",
         source="The single bias of Keras's other cells",
-        applies=uses(recurrent.GRU, _bias_inside_reset),
-        backend=overriding(MergedBiases),
+        **injecting(MergedBiases, recurrent.GRU, _bias_inside_reset),
     ),
     Fault(
         id="gru-previous-state-overwritten",
@@ -130,22 +118,19 @@ FAULTS = (
         "state never enters the blend.",
         hint="Compute z * h + (1 - z) * n from the old h before assigning to it.",
         source="ml-explore/mlx@741eb284431f36736ec23d155f2b70ac73e4eb9d",
-        applies=uses(recurrent.GRU),
-        backend=overriding(OverwrittenState),
+        **injecting(OverwrittenState, recurrent.GRU),
     ),
     Fault(
         id="gru-dropout-mask-hits-carry",
         explanation="Recurrent dropout also masks and rescales the h that the update gate keeps.",
         hint="Mask a copy of h for the products with U, and blend the unmasked h.",
         source="keras-team/keras@72ca0a0c05cae0ebfeb57aec79a1da5f8f84b17f",
-        applies=uses(recurrent.GRU, lambda op: op.recurrent_dropout),
-        backend=overriding(DroppedCarry),
+        **injecting(DroppedCarry, recurrent.GRU, lambda op: op.recurrent_dropout),
     ),
     Fault(
         id="gru-update-gate-inverted",
         explanation="The update gate weighs the candidate, and its complement the previous state.",
         hint="Papers write it both ways. The cases keep the state by z: z * h + (1 - z) * n.",
-        applies=uses(recurrent.GRU),
-        backend=overriding(InvertedBlend),
+        **injecting(InvertedBlend, recurrent.GRU),
     ),
 )

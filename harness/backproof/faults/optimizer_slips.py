@@ -3,9 +3,8 @@
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import Moments
 from backproof.backends.numpy.updater import NumpyUpdater
-from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import misreading, overriding
+from backproof.faults.injection import injecting, misreading
 from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Tensors
 
@@ -38,29 +37,25 @@ FAULTS = (
         id="adam-bias-correction-missing",
         explanation="The running averages are used as they are, without bias correction.",
         hint="Divide m by 1 - beta1^t, and v by 1 - beta2^t.",
-        applies=uses(optimizers.Moments),
-        backend=overriding(Uncorrected),
+        **injecting(Uncorrected, optimizers.Moments),
     ),
     Fault(
         id="adam-step-count-one-ahead",
         explanation="The bias corrections are those of the next step.",
         hint="The first update has t = initial_step + 1. Look for a count that is raised twice.",
-        applies=uses(optimizers.Moments),
-        backend=overriding(OneStepAhead),
+        **injecting(OneStepAhead, optimizers.Moments),
     ),
     Fault(
         id="weight-decay-without-rate",
         explanation="Decoupled decay shrinks the weight by weight_decay, whatever the rate is.",
         hint="Multiply the weight by 1 - lr * weight_decay.",
-        applies=uses(optimizers.Rule, lambda rule: rule.weight_decay),
-        backend=overriding(DecayWithoutRate),
+        **injecting(DecayWithoutRate, optimizers.Rule, lambda rule: rule.weight_decay),
     ),
     Fault(
         id="weight-decay-after-update",
         explanation="Decoupled decay shrinks the updated weight, and so the step as well.",
         hint="Shrink the weight first, then subtract the rule's step.",
-        applies=uses(optimizers.Rule, lambda rule: rule.weight_decay),
-        backend=overriding(DecayAfterwards),
+        **injecting(DecayAfterwards, optimizers.Rule, lambda rule: rule.weight_decay),
     ),
     Fault(
         id="nesterov-flag-ignored",

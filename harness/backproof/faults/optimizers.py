@@ -7,9 +7,8 @@ import numpy as np
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Nadam
 from backproof.backends.numpy.updater import NumpyUpdater
-from backproof.faults.conditions import uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import misreading, overriding
+from backproof.faults.injection import injecting, misreading, overriding
 from backproof.model.case import Case
 from backproof.model.options import op_of
 from backproof.ops import optimizers
@@ -48,9 +47,7 @@ class UnitRate(Adadelta):
 
 class LookingBack(SGD):
     def apply(self, w: Array, g: Array, slots: Tensors, lr: float, fp: Arithmetic) -> Array:
-        right = super().apply(w, g, slots, lr, fp)
-        if not self.rule.nesterov:
-            return right
+        super().apply(w, g, slots, lr, fp)  # for the new velocity
         scale = -1 if self.rule.rate_placement == "inside" else lr
         return w - lr * g + scale * self.rule.momentum * slots["velocity"]
 
@@ -97,40 +94,35 @@ FAULTS = (
         explanation="Adam keeps the bias-corrected v for the next step, which corrects it again.",
         hint="Divide by 1 - beta2^t into a temporary, and leave the slot as it is.",
         source="nnstreamer/nntrainer@ba47d7fc37bd236f98400ddc18149118cd94e06c",
-        applies=uses(optimizers.Adam),
-        backend=overriding(CorrectedInPlace),
+        **injecting(CorrectedInPlace, optimizers.Adam),
     ),
     Fault(
         id="adamw-decay-uses-initial-lr",
         explanation="Decoupled weight decay goes on using the first step's learning rate.",
         hint="Work out 1 - lr * weight_decay at every step, from that step's rate.",
         source="https://github.com/PaddlePaddle/Paddle/pull/30207",
-        applies=uses(optimizers.Rule, lambda rule: rule.weight_decay),
-        backend=overriding(DecayAtFirstRate),
+        **injecting(DecayAtFirstRate, optimizers.Rule, lambda rule: rule.weight_decay),
     ),
     Fault(
         id="nadam-mu-counted-twice",
         explanation="The product of momenta that corrects Nadam's m has mu(t) in it twice.",
         hint="Once the running product includes mu(t), P(t + 1) is P(t) * mu(t + 1).",
         source="https://github.com/pytorch/pytorch/pull/92699",
-        applies=uses(optimizers.Nadam),
-        backend=overriding(MuTwice),
+        **injecting(MuTwice, optimizers.Nadam),
     ),
     Fault(
         id="adadelta-learning-rate-ignored",
         explanation="Adadelta steps at a rate of 1, whatever rate it is given.",
         hint="Multiply the step by lr, after it has entered the running average.",
         source="https://github.com/PaddlePaddle/Paddle/pull/49732",
-        applies=uses(optimizers.Adadelta),
-        backend=overriding(UnitRate),
+        **injecting(UnitRate, optimizers.Adadelta),
     ),
     Fault(
         id="nesterov-momentum-term-sign",
         explanation="Nesterov's look-ahead points against the velocity.",
         hint="The gradient and the momentum term pull the same way: w -= lr * (g + mu * v).",
         source="https://github.com/PaddlePaddle/Paddle/pull/12231",
-        applies=uses(optimizers.SGD, lambda rule: rule.nesterov),
-        backend=overriding(LookingBack),
+        **injecting(LookingBack, optimizers.SGD, lambda rule: rule.nesterov),
     ),
     Fault(
         id="sgd-hyperparameters-permuted",
@@ -179,8 +171,7 @@ FAULTS = (
         "count is a bfloat16.",
         hint="Count steps in an integer, whatever the default floating-point type is.",
         source="https://github.com/pytorch/ao/pull/4915",
-        applies=uses(optimizers.Moments),
-        backend=overriding(StuckCounter),
+        **injecting(StuckCounter, optimizers.Moments),
     ),
     Fault(
         id="sparse-duplicate-rows-stepped-twice",

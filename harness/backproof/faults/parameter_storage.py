@@ -10,7 +10,7 @@ from backproof.backends.numpy.optimizers import SGD
 from backproof.backends.numpy.updater import NumpyUpdater
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import overriding
+from backproof.faults.injection import injecting, overriding
 from backproof.model.case import Case
 from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Gradient, Tensors, dense
@@ -111,8 +111,7 @@ FAULTS = (
         "whole block of 16.",
         hint="Make the vector loop apply the step and store the weight, as the scalar tail does.",
         source="https://github.com/pytorch/pytorch/issues/191763",
-        applies=uses(optimizers.SGD),
-        backend=overriding(OnlyTheTail),
+        **injecting(OnlyTheTail, optimizers.SGD),
         dtypes=HALF,
     ),
     Fault(

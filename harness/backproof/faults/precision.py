@@ -7,10 +7,9 @@ import numpy as np
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import LSTMCell
 from backproof.backends.numpy.losses import softmax_cross_entropy
-from backproof.faults.conditions import Kinds, activations, uses
+from backproof.faults.conditions import Kinds, activations
 from backproof.faults.fault import Fault
-from backproof.faults.injection import FaultyBackend, overriding
-from backproof.interface.backend import Backend
+from backproof.faults.injection import FaultyBackend, Mechanism, injecting
 from backproof.ops import attention, convolution, dense, recurrent, vocabulary
 from backproof.ops.declaration import Op
 from backproof.tensors.arrays import Array
@@ -26,7 +25,7 @@ MULTIPLYING: Kinds[Op] = (
 )
 
 
-def _factors_rounded(rounded: Callable[[Array], Array]) -> Callable[[], Backend]:
+def _factors_rounded(rounded: Callable[[Array], Array]) -> Mechanism:
     """Rounds the factors of a float32 matrix product, and still sums in float32."""
 
     class RoundedFactors(Arithmetic):
@@ -35,7 +34,7 @@ def _factors_rounded(rounded: Callable[[Array], Array]) -> Callable[[], Backend]
                 a, b = self.load(rounded(a)), self.load(rounded(b))
             return super().matmul(a, b)
 
-    return overriding(RoundedFactors)
+    return injecting(RoundedFactors, MULTIPLYING)
 
 
 def _to_tf32(x: Array) -> Array:
@@ -68,8 +67,7 @@ FAULTS = (
         explanation="Float32 matrix products round their factors to TF32's 11 significant bits.",
         hint="Turn TF32 off for the check: in PyTorch, allow_tf32 for both matmul and cuDNN.",
         source="The TF32 mode of NVIDIA's tensor cores",
-        applies=uses(MULTIPLYING),
-        backend=_factors_rounded(_to_tf32),
+        **_factors_rounded(_to_tf32),
         dtypes=("float32",),
     ),
     Fault(
@@ -77,8 +75,7 @@ FAULTS = (
         explanation="Float32 matrix products round their factors to bfloat16.",
         hint="Turn off autocasting, and ask for the highest matrix-product precision.",
         source="Automatic mixed precision, and the default precision of TPUs",
-        applies=uses(MULTIPLYING),
-        backend=_factors_rounded(lambda x: x.astype(numpy_dtype("bfloat16"))),
+        **_factors_rounded(lambda x: x.astype(numpy_dtype("bfloat16"))),
         dtypes=("float32",),
     ),
     Fault(
@@ -87,8 +84,7 @@ FAULTS = (
         "gradients vanish.",
         hint="Turn off autocasting and any half-precision mode, or check the backend in float16.",
         source="Automatic mixed precision",
-        applies=uses(MULTIPLYING),
-        backend=_factors_rounded(lambda x: x.astype(np.float16)),
+        **_factors_rounded(lambda x: x.astype(np.float16)),
         dtypes=("float32",),
     ),
     Fault(
@@ -97,16 +93,14 @@ FAULTS = (
         "0.024.",
         hint="Use the mathematics library's tanh, or an approximation that is good to a few ulps.",
         source="A common fast tanh",
-        applies=uses(Op, lambda op: "tanh" in activations(op).values()),
-        backend=overriding(RationalTanh),
+        **injecting(RationalTanh, Op, lambda op: "tanh" in activations(op).values()),
     ),
     Fault(
         id="lstm-cell-state-clipped",
         explanation="The LSTM's cell state is limited to between -3 and 3.",
         hint="Turn the kernel's cell clipping off. The cell state has no bound.",
         source="The default cell_clip of TensorFlow's BlockLSTM op",
-        applies=uses(recurrent.LSTM),
-        backend=overriding(ClippedCell),
+        **injecting(ClippedCell, recurrent.LSTM),
     ),
     Fault(
         id="softmax-cross-entropy-capped",

@@ -2,9 +2,9 @@
 
 from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.sweep import Sweep
-from backproof.faults.conditions import activations, uses
+from backproof.faults.conditions import activations
 from backproof.faults.fault import Fault
-from backproof.faults.injection import Mechanism, misreading, overriding
+from backproof.faults.injection import Mechanism, injecting, misreading
 from backproof.ops import recurrent
 from backproof.ops.declaration import Op, defaults
 from backproof.tensors.arrays import Array
@@ -81,12 +81,12 @@ FAULTS = (
         hint="Mask y and its gradient from each sample's length on. In Keras, set "
         "zero_output_for_mask.",
         source="The convention of Keras",
-        applies=uses(
+        **injecting(
+            Repeating,
             recurrent.Recurrent,
             lambda op: op.return_sequences and op.padded_output == "zeros",
             given=["lengths"],
         ),
-        backend=overriding(Repeating),
     ),
     Fault(
         id="rnn-padded-output-zeroed",

@@ -1,6 +1,6 @@
 """Mix-ups of how frameworks arrange a recurrent layer's weights: gate orders and biases."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,8 +10,7 @@ from backproof.backends.numpy.cells import ALL, Cell, LSTMCell
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import FaultyBackend, overriding
-from backproof.interface.backend import Backend
+from backproof.faults.injection import FaultyBackend, Mechanism, injecting
 from backproof.layouts import reorder_gates
 from backproof.model.case import Case
 from backproof.model.options import op_of
@@ -20,20 +19,20 @@ from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.names import select, weight_of
 
 
-def _gates_reordered(source: str, target: str) -> Callable[[], Backend]:
+def _gates_reordered(kind: type[recurrent.Gated], source: str, target: str) -> Mechanism:
     """Takes the weights' gates to be in the order `source`, and converts them to `target`."""
 
     class Reordered(Recurrent):
         def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-            self.names = list(weights) if set(self.op.gates) == set(source) else []
+            self.names = list(weights)
             reordered = {k: reorder_gates(weights[k], source, target) for k in self.names}
-            return super().forward(inputs, weights | reordered, training)
+            return super().forward(inputs, reordered, training)
 
         def backward(self, upstream: Tensors) -> Tensors:
             grads = super().backward(upstream)
             return grads | {k: reorder_gates(grads[k], target, source) for k in self.names}
 
-    return overriding(Reordered)
+    return injecting(Reordered, kind)
 
 
 class ForgetBiasAdded(LSTMCell):
@@ -58,16 +57,12 @@ class BiasLoadedTwice(Cell):
     def __init__(
         self, op: recurrent.Recurrent, weights: Tensors, keep: Array | float, fp: Arithmetic
     ):
-        if _one_bias(op):
-            weights = weights | {"recurrent_bias": weights["bias"]}
-        super().__init__(op, weights, keep, fp)
+        super().__init__(op, weights | {"recurrent_bias": weights["bias"]}, keep, fp)
 
 
 class BiasGradientsSummed(Cell):
     def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
-        if name == "recurrent_bias" and _one_bias(self.op):
-            name = "bias"
-        super().accumulate(name, term, gates)
+        super().accumulate("bias" if name == "recurrent_bias" else name, term, gates)
 
 
 class SpareBiasTrained(FaultyBackend):
@@ -99,8 +94,7 @@ FAULTS = (
         explanation="The weights' four blocks are read as i, o, f, c. They are i, f, c, o.",
         hint="Reorder the blocks for your kernel, and the gradients back: see backproof.layouts.",
         source="The gate order of ONNX",
-        applies=uses(recurrent.LSTM),
-        backend=_gates_reordered("iofc", "ifco"),
+        **_gates_reordered(recurrent.LSTM, "iofc", "ifco"),
     ),
     Fault(
         id="lstm-gates-converted-to-iofc",
@@ -108,64 +102,56 @@ FAULTS = (
         "i, f, c, o.",
         hint="Drop the conversion: Keras, PyTorch, Paddle and cuDNN share the cases' order.",
         source="The gate order of ONNX",
-        applies=uses(recurrent.LSTM),
-        backend=_gates_reordered("ifco", "iofc"),
+        **_gates_reordered(recurrent.LSTM, "ifco", "iofc"),
     ),
     Fault(
         id="lstm-gates-read-as-ifoc",
         explanation="The weights' four blocks are read as i, f, o, c. They are i, f, c, o.",
         hint="Swap the last two blocks for your kernel, and the gradients back.",
         source="The gate order of Caffe",
-        applies=uses(recurrent.LSTM),
-        backend=_gates_reordered("ifoc", "ifco"),
+        **_gates_reordered(recurrent.LSTM, "ifoc", "ifco"),
     ),
     Fault(
         id="lstm-gates-read-as-icfo",
         explanation="The weights' four blocks are read as i, c, f, o. They are i, f, c, o.",
         hint="Swap the middle two blocks for your kernel, and the gradients back.",
         source="The gate order of TensorFlow 1's LSTM cells",
-        applies=uses(recurrent.LSTM),
-        backend=_gates_reordered("icfo", "ifco"),
+        **_gates_reordered(recurrent.LSTM, "icfo", "ifco"),
     ),
     Fault(
         id="lstm-forget-bias-added",
         explanation="The forget gate's argument is too large by 1.",
         hint="The case's bias is the whole bias. Set the kernel's forget_bias to 0.",
         source="The forget_bias of TensorFlow 1's LSTM cells",
-        applies=uses(recurrent.LSTM),
-        backend=overriding(ForgetBiasAdded),
+        **injecting(ForgetBiasAdded, recurrent.LSTM),
     ),
     Fault(
         id="gru-gates-read-as-rzh",
         explanation="The update and reset gates have each other's weights.",
         hint="The cases' blocks are z, r, h. Swap the first two for a kernel that reads r, z, h.",
         source="The gate order of cuDNN, PyTorch and Paddle",
-        applies=uses(recurrent.GRU),
-        backend=_gates_reordered("rzh", "zrh"),
+        **_gates_reordered(recurrent.GRU, "rzh", "zrh"),
     ),
     Fault(
         id="rnn-recurrent-bias-ignored",
         explanation="Of a layer's two biases, only the first is used.",
         hint="Add recurrent_bias to h @ U, or declare biases=2 unsupported.",
         source="The single bias of Keras's cells",
-        applies=uses(recurrent.Recurrent, lambda op: op.biases == 2),
-        backend=overriding(RecurrentBiasIgnored),
+        **injecting(RecurrentBiasIgnored, recurrent.Recurrent, lambda op: op.biases == 2),
     ),
     Fault(
         id="rnn-single-bias-added-twice",
         explanation="A layer's only bias is loaded into both biases of the kernel.",
         hint="Load it as the input bias, and fill the recurrent bias with zeros.",
         source="The two biases of cuDNN, PyTorch, Paddle and ONNX",
-        applies=uses(recurrent.Recurrent, _one_bias),
-        backend=overriding(BiasLoadedTwice),
+        **injecting(BiasLoadedTwice, recurrent.Recurrent, _one_bias),
     ),
     Fault(
         id="rnn-bias-gradients-summed",
         explanation="The gradient of a layer's only bias is the sum of those of the kernel's two.",
         hint="Each of two biases gets the whole gradient, so report the input bias's alone.",
         source="The two biases of cuDNN, PyTorch, Paddle and ONNX",
-        applies=uses(recurrent.Recurrent, _one_bias, backward=True),
-        backend=overriding(BiasGradientsSummed),
+        **injecting(BiasGradientsSummed, recurrent.Recurrent, _one_bias, backward=True),
     ),
     Fault(
         id="rnn-spare-bias-trained",

@@ -8,7 +8,7 @@ from backproof.backends.numpy.sweep import Sweep
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
 from backproof.faults.fitting import fitted
-from backproof.faults.injection import misreading, overriding
+from backproof.faults.injection import injecting, misreading, overriding
 from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
@@ -45,15 +45,6 @@ class MaskNotReversed(Sweep):
         return super().forward(x, state)
 
 
-class FlippedWithPadding(MaskNotReversed):
-    """The same bug in reverse layers only: bidirectional ones have their own code."""
-
-    def forward(self, x: Array, state: State) -> tuple[Array, State]:
-        if self.cell.op.direction == "reverse":
-            return super().forward(x, state)
-        return Sweep.forward(self, x, state)
-
-
 class LengthsIgnored(Recurrent):
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         inputs = {name: value for name, value in inputs.items() if name != "lengths"}
@@ -88,7 +79,7 @@ class LastOutputZeroed(Recurrent):
         return super().backward(self.masked(upstream))
 
     def masked(self, tensors: Tensors) -> Tensors:
-        if self.op.return_sequences or "y" not in tensors:
+        if "y" not in tensors:
             return tensors
         last = [sweep.valid[sweep.times[-1]] for sweep in self.sweeps[-self.directions :]]
         return tensors | {"y": tensors["y"] * np.hstack(last).repeat(self.op.units, 1)}
@@ -113,16 +104,14 @@ FAULTS = (
         explanation="All samples of a batch get the first sample's input.",
         hint="Add the sample's offset where a time step is sliced out of x.",
         source="nnstreamer/nntrainer@841eb69e241dd1a28966bb3afa3201347288f182",
-        applies=uses(recurrent.Recurrent),
-        backend=overriding(FirstSample),
+        **injecting(FirstSample, recurrent.Recurrent),
     ),
     Fault(
         id="gru-state-not-carried",
         explanation="Every time step starts from the initial state, so the layer has no memory.",
         hint="Check that the state a step writes is the one the next step reads, and not a copy.",
         source="https://github.com/tracel-ai/burn/issues/2701",
-        applies=uses(recurrent.Recurrent),
-        backend=overriding(StateNotCarried),
+        **injecting(StateNotCarried, recurrent.Recurrent),
     ),
     Fault(
         id="rnn-state-kept-at-inference",
@@ -152,16 +141,14 @@ FAULTS = (
         "sample to the next.",
         hint="Swap the first two axes of x and y when time_major is false.",
         source="https://github.com/openvinotoolkit/openvino/issues/37819",
-        applies=uses(recurrent.Recurrent, lambda op: not op.time_major),
-        backend=overriding(LayoutIgnored),
+        **injecting(LayoutIgnored, recurrent.Recurrent, lambda op: not op.time_major),
     ),
     Fault(
         id="rnn-lengths-ignored",
         explanation="The padding is processed like real time steps.",
         hint="From a sample's length on, keep its state as it is and mask its output.",
         source="onnx 1.24, ReferenceEvaluator, reproduced",
-        applies=uses(recurrent.Recurrent, given=["lengths"]),
-        backend=overriding(LengthsIgnored),
+        **injecting(LengthsIgnored, recurrent.Recurrent, given=["lengths"]),
     ),
     Fault(
         id="rnn-mask-not-reversed",
@@ -169,8 +156,12 @@ FAULTS = (
         "short sample's steps are spent on its padding.",
         hint="Index the mask by the same time as x, or reverse each sample within its length.",
         source="https://github.com/keras-team/keras/pull/1934",
-        applies=uses(recurrent.Recurrent, lambda op: op.direction != "forward", given=["lengths"]),
-        backend=overriding(MaskNotReversed),
+        **injecting(
+            MaskNotReversed,
+            recurrent.Recurrent,
+            lambda op: op.direction != "forward",
+            given=["lengths"],
+        ),
     ),
     Fault(
         id="rnn-reverse-ignores-lengths",
@@ -178,15 +169,23 @@ FAULTS = (
         "place of the first. Bidirectional layers are right.",
         hint="Reverse each sample within its own length, so that it starts at length - 1.",
         source="https://github.com/onnx/onnx-tensorflow/issues/342",
-        applies=uses(recurrent.Recurrent, lambda op: op.direction == "reverse", given=["lengths"]),
-        backend=overriding(FlippedWithPadding),
+        **injecting(
+            MaskNotReversed,
+            recurrent.Recurrent,
+            lambda op: op.direction == "reverse",
+            given=["lengths"],
+        ),
     ),
     Fault(
         id="rnn-masked-last-output-zeroed",
         explanation="Without return_sequences, a sample that ends in padding outputs zeros.",
         hint="Return the final h, not the last row of the masked output sequence.",
         source="https://github.com/keras-team/keras/issues/17596",
-        applies=uses(recurrent.Recurrent, lambda op: not op.return_sequences, given=["lengths"]),
-        backend=overriding(LastOutputZeroed),
+        **injecting(
+            LastOutputZeroed,
+            recurrent.Recurrent,
+            lambda op: not op.return_sequences,
+            given=["lengths"],
+        ),
     ),
 )

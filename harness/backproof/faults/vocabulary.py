@@ -9,7 +9,7 @@ from backproof.backends.numpy.sharding import ParallelEmbedding
 from backproof.backends.numpy.vocabulary import Embedding, HSigmoid
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import misreading, overriding
+from backproof.faults.injection import injecting, misreading, overriding
 from backproof.ops import vocabulary
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
@@ -53,8 +53,7 @@ FAULTS = (
         explanation="In the gradient of a logit, dy scales the sigmoid and not the path's bit.",
         hint="Subtract first, then scale: dz = (sigmoid(z) - bit) * dy.",
         source="https://github.com/PaddlePaddle/Paddle/pull/12088",
-        applies=uses(vocabulary.HSigmoid, backward=True),
-        backend=overriding(PartialUpstream),
+        **injecting(PartialUpstream, vocabulary.HSigmoid, backward=True),
     ),
     Fault(
         id="hsigmoid-short-path-adds-ln2",
@@ -63,8 +62,7 @@ FAULTS = (
         hint="softplus(0) is not 0: leave the places past the end of a path out of the sum.",
         source="PaddlePaddle/Paddle@11b4565d0b9121eae92eef040f7b4fd7650a5ce8"
         ":paddle/phi/kernels/cpu/hsigmoid_loss_kernel.cc",
-        applies=uses(vocabulary.HSigmoid),
-        backend=overriding(PaddingCounted),
+        **injecting(PaddingCounted, vocabulary.HSigmoid),
     ),
     Fault(
         id="hsigmoid-logits-clipped",
@@ -72,8 +70,7 @@ FAULTS = (
         "were no limit.",
         hint="max(z, 0) + log1p(exp(-abs(z))) is a softplus that needs no limit.",
         source="paddlepaddle 3.3.1, reproduced",
-        applies=uses(vocabulary.HSigmoid),
-        backend=overriding(ClippedLogits),
+        **injecting(ClippedLogits, vocabulary.HSigmoid),
     ),
     Fault(
         id="sharded-embedding-global-padding-index",
@@ -110,7 +107,6 @@ FAULTS = (
         id="embedding-repeated-index-overwrites",
         explanation="A row that is looked up several times gets only the last look-up's gradient.",
         hint="Scatter with addition, as np.add.at does. dtable[indices] += dy keeps one of each.",
-        applies=uses(vocabulary.Embedding, backward=True),
-        backend=overriding(LastLookUpWins),
+        **injecting(LastLookUpWins, vocabulary.Embedding, backward=True),
     ),
 )
