@@ -1,9 +1,14 @@
-"""A backend that accepts an option and ignores it fails some golden."""
+"""A backend that accepts an option and ignores it gives wrong numbers or shapes in some golden."""
 
+from itertools import product
+
+import numpy as np
 import pytest
 from msgspec import NODEFAULT
 from msgspec.structs import fields, replace
 
+from backproof.backends.numpy import NumpyBackend
+from backproof.backends.numpy.convolution import ConvTranspose
 from backproof.faults.injection import misreading
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
@@ -21,18 +26,37 @@ NO_EFFECT = {
     *((kind, "initial_step") for kind in ("sgd", "lion", "rmsprop", "adagrad", "adadelta")),
 }
 
-# These say only what shape an array has. A backend can as well read that off the array.
+# These say only which arrays there are, or what shapes they have. A backend can as well read that
+# off the arrays.
 SHAPE_ONLY = {
-    ("dense", "units"),
-    ("weightnorm_dense", "units"),
-    ("conv", "filters"),
-    ("conv_transpose", "filters"),
+    *((kind, "units") for kind in ("dense", "weightnorm_dense", "lstm", "gru")),
+    *((kind, "bias") for kind in ("dense", "weightnorm_dense", "hsigmoid")),
+    *product(("conv", "conv_transpose"), ("filters", "kernel_size", "bias")),
+    ("hsigmoid", "tree"),
     ("row_conv", "context"),
     ("embedding", "rows"),
     ("embedding", "units"),
-    ("biaffine", "units"),
+    *(("biaffine", name) for name in ("units", "x_bias", "other_bias")),
     ("dropout", "shared_axes"),
 }
+
+
+class ReadAsChannelsLast(ConvTranspose):
+    """Takes its sizes from the option, and still reads the memory of `x` with channels last."""
+
+    def forward(self, inputs, weights, training):
+        x = inputs["x"]
+        if self.op.channels_first:
+            x = np.moveaxis(x.reshape(len(x), *x.shape[2:], x.shape[1]), -1, 1)
+        return super().forward({"x": x}, weights, training)
+
+
+class LayoutIgnored(NumpyBackend):
+    ops = {**NumpyBackend.ops, "conv_transpose": ReadAsChannelsLast}
+
+
+# With the option at its default, no golden's `x` would fit the kernel, and NumPy would raise.
+IGNORING = {("conv_transpose", "channels_first"): LayoutIgnored}
 
 
 def ignored(field, value):
@@ -59,26 +83,32 @@ def setting(goldens, kind, name):
 
 @pytest.mark.parametrize(("kind", "name"), sorted(OPTIONS.keys() - NO_EFFECT - SHAPE_ONLY))
 def test_ignoring_an_option_fails_a_golden(kind, name, goldens):
-    ignoring = misreading(
-        [kind], lambda _: True, lambda options: {name: ignored(OPTIONS[kind, name], options[name])}
-    )["backend"]()
-    statuses = (
-        judge(golden, replay(ignoring, golden.case, "float32"), "float32").status
-        for golden in setting(goldens, kind, name)
+    misread = misreading(
+        DECLARED[kind],
+        lambda op: type(op) is DECLARED[kind],
+        lambda op: {name: ignored(OPTIONS[kind, name], getattr(op, name))},
     )
-    assert any(status in ("fail", "error") for status in statuses)
+    ignoring = IGNORING.get((kind, name), misread["backend"])()
+    # A `y` of the wrong shape makes the backward pass raise, which would prove nothing.
+    for scope in ("training", "forward"):
+        ignoring.scope = scope
+        for golden in setting(goldens, kind, name):
+            done = replay(ignoring, golden.case, "float32")
+            if judge(golden, done, "float32", scope).status == "fail":
+                return
+    pytest.fail(f"no golden shows wrong numbers or shapes when {kind} ignores {name}")
 
 
 @pytest.mark.parametrize(("kind", "name"), sorted(SHAPE_ONLY))
 def test_an_option_that_only_gives_a_shape_is_held_to_the_arrays(kind, name, goldens):
-    case = next(setting(goldens, kind, name)).case
-    nodes = tuple(
-        replace(
-            node, options=node.options | {name: ignored(OPTIONS[kind, name], node.options[name])}
-        )
-        if node.op == kind
-        else node
-        for node in case.nodes
-    )
-    with pytest.raises(InvalidCase, match=r"has shape|must divide"):
-        plan(replace(case, nodes=nodes))
+    def changed(node):
+        value = ignored(OPTIONS[kind, name], node.options[name])
+        return replace(node, options=node.options | {name: value})
+
+    refusals = []
+    for case in (golden.case for golden in setting(goldens, kind, name)):
+        try:
+            plan(replace(case, nodes=tuple(changed(n) if n.op == kind else n for n in case.nodes)))
+        except InvalidCase as refusal:
+            refusals.append(str(refusal))
+    assert any("has shape" in refusal or "is missing" in refusal for refusal in refusals), refusals
