@@ -79,7 +79,7 @@ def two_failures(suite):
     return evidence
 
 
-@pytest.mark.parametrize("part", ["where", "relation", "who"])
+@pytest.mark.parametrize("part", ["where", "relation", "check_own_gradients"])
 def test_a_fault_in_one_finding_is_said_there_and_spares_the_rest(suite, monkeypatch, part):
     sound, _ = diagnose(two_failures(suite), numpy_replay, seconds=0)
     real = getattr(findings_module, part)

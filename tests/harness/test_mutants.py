@@ -2,6 +2,8 @@
 
 import ast
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 from benchmarks.mutation import mutants
@@ -58,6 +60,17 @@ def test_names_outlive_edits_elsewhere():
     assert before == after != []
 
 
+def test_every_mutant_that_is_listed_as_harmless_exists():
+    table = Path(__file__).parents[1] / "benchmarks" / "harmless_mutants.toml"
+    groups = (group for kind in tomllib.loads(table.read_text()).values() for group in kind)
+    made = {
+        f"{path.stem}.{mutant.function}: {mutant.change}"
+        for path in FOLDER.glob("*.py")
+        for mutant in mutants(path.read_text())
+    }
+    assert [name for group in groups for name in group["mutants"] if name not in made] == []
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark forks and limits memory")
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -65,8 +78,8 @@ def test_the_goldens_tell_the_outcomes_apart(suite):
     sources = {path.name: path.read_text() for path in FOLDER.glob("*.py")}
     sources["optimizers.py"] += """
 class SGD(NumpyUpdater):
-    def rule(self, w, g, slots, lr, m):
-        mu = self.options["momentum"]
+    def apply(self, w, g, slots, lr, fp):
+        mu = self.rule.momentum
         self.velocities = vars(self).get("velocities", {})
         v = self.velocities[w.shape] = mu * self.velocities.get(w.shape, 0) + g
         slots["velocity"] = v
@@ -74,7 +87,7 @@ class SGD(NumpyUpdater):
         return w - lr * v
 """
     wanted = {
-        "mu = self.options['momentum'] -> pass": Outcome.RAISED,
+        "mu = self.rule.momentum -> pass": Outcome.RAISED,
         "return w - lr * v -> return w + lr * v": Outcome.CAUGHT,
         "slots['velocity'] = v -> pass": Outcome.OMITTED,
         "self.unused = 1 -> pass": Outcome.SURVIVED,

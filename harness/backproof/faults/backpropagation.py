@@ -3,10 +3,10 @@
 import numpy as np
 
 from backproof.backends.numpy.cells import ALL, Cell, LSTMCell, Memo, State
-from backproof.backends.numpy.recurrent import LSTM, Recurrent
+from backproof.backends.numpy.recurrent import Recurrent
 from backproof.backends.numpy.sweep import Sweep
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting
+from backproof.faults.injection import Mechanism, injecting
 from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
@@ -79,14 +79,12 @@ def _batch_major_sequence(op: recurrent.Recurrent) -> bool:
     return op.return_sequences and not op.time_major
 
 
-class FinalCellIgnored(LSTM):
-    def backward(self, upstream: Tensors) -> Tensors:
-        return super().backward({name: d for name, d in upstream.items() if name != "c_n"})
+def _upstream_dropped(kind: type[recurrent.Recurrent], output: str) -> Mechanism:
+    class Dropped(Recurrent):
+        def backward(self, upstream: Tensors) -> Tensors:
+            return super().backward({name: d for name, d in upstream.items() if name != output})
 
-
-class FinalStateIgnored(Recurrent):
-    def backward(self, upstream: Tensors) -> Tensors:
-        return super().backward({name: d for name, d in upstream.items() if name != "h_n"})
+    return injecting(Dropped, kind, backward=True)
 
 
 class UngatedCellCarry(LSTMCell):
@@ -153,7 +151,7 @@ FAULTS = (
         explanation="The upstream gradient of the final cell state has no effect.",
         hint="Start the backward loop's dc from the gradient of c_n, as dh starts from h_n's.",
         source="https://github.com/deeplearning4j/deeplearning4j/issues/8838",
-        **injecting(FinalCellIgnored, recurrent.LSTM, backward=True),
+        **_upstream_dropped(recurrent.LSTM, "c_n"),
     ),
     Fault(
         id="rnn-bidirectional-backward-forgets-initial-state",
@@ -174,7 +172,7 @@ FAULTS = (
         id="rnn-final-state-grad-dropped",
         explanation="The upstream gradient of the final h has no effect.",
         hint="Start the backward loop's dh from the gradient of h_n, not from zeros.",
-        **injecting(FinalStateIgnored, recurrent.Recurrent, backward=True),
+        **_upstream_dropped(recurrent.Recurrent, "h_n"),
     ),
     Fault(
         id="lstm-cell-carry-skips-forget-gate",

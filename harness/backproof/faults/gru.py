@@ -1,6 +1,5 @@
 """Bugs in the equations of the GRU cell."""
 
-from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, GRUCell, Memo, State
 from backproof.faults.fault import Fault
 from backproof.faults.injection import injecting, misreading
@@ -23,10 +22,10 @@ class DirtyScratch(GRUCell):
 
 
 class NoCandidateBias(GRUCell):
-    def __init__(self, op: recurrent.GRU, weights: Tensors, keep: Array | float, fp: Arithmetic):
-        super().__init__(op, weights, keep, fp)
-        self.weights["recurrent_bias"] = weights["recurrent_bias"].copy()
-        self.weights["recurrent_bias"][self.columns()[1]] = 0
+    def load(self, weights: Tensors) -> Tensors:
+        bias = weights["recurrent_bias"].copy()
+        bias[self.columns()[1]] = 0
+        return weights | {"recurrent_bias": bias}
 
     def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
         if (name, gates) != ("recurrent_bias", self.columns()[1]):
@@ -34,10 +33,9 @@ class NoCandidateBias(GRUCell):
 
 
 class MergedBiases(GRUCell):
-    def __init__(self, op: recurrent.GRU, weights: Tensors, keep: Array | float, fp: Arithmetic):
-        super().__init__(op, weights, keep, fp)
-        self.weights["bias"] = weights["bias"] + weights["recurrent_bias"]
-        self.weights["recurrent_bias"] = 0 * weights["recurrent_bias"]
+    def load(self, weights: Tensors) -> Tensors:
+        b, d = weights["bias"], weights["recurrent_bias"]
+        return weights | {"bias": b + d, "recurrent_bias": 0 * d}
 
     def backward(self, memo: Memo, dstate: State) -> tuple[Array, State]:
         found = super().backward(memo, dstate)

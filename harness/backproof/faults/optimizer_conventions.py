@@ -11,11 +11,9 @@ from backproof.ops.declaration import O
 WITH_MOMENTUM: Kinds[optimizers.SGD | optimizers.RMSprop] = (optimizers.SGD, optimizers.RMSprop)
 
 
-def _fixed(kinds: Kinds[O], option: str, value: object, when: When[O] = always) -> Mechanism:
-    """Where `when` says that the option is in use, it has this value whatever the case asks."""
-    return misreading(
-        kinds, lambda rule: getattr(rule, option) != value and when(rule), {option: value}
-    )
+def _fixed(kinds: Kinds[O], name: str, value: object, when: When[O] = always) -> Mechanism:
+    """Where `when` says that an option is in use, it has this value whatever the case asks."""
+    return misreading(kinds, lambda o: getattr(o, name) != value and when(o), {name: value})
 
 
 FAULTS = (

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
-from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.cells import ALL, Cell, LSTMCell
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.faults.conditions import both, uses
@@ -42,11 +42,8 @@ class ForgetBiasAdded(LSTMCell):
 
 
 class RecurrentBiasIgnored(Cell):
-    def __init__(
-        self, op: recurrent.Recurrent, weights: Tensors, keep: Array | float, fp: Arithmetic
-    ):
-        used = {name: value for name, value in weights.items() if name != "recurrent_bias"}
-        super().__init__(op, used, keep, fp)
+    def load(self, weights: Tensors) -> Tensors:
+        return weights | {"recurrent_bias": np.zeros_like(weights["bias"])}
 
     def accumulate(self, name: str, term: Array, gates: slice = ALL) -> None:
         if name != "recurrent_bias":
@@ -54,10 +51,8 @@ class RecurrentBiasIgnored(Cell):
 
 
 class BiasLoadedTwice(Cell):
-    def __init__(
-        self, op: recurrent.Recurrent, weights: Tensors, keep: Array | float, fp: Arithmetic
-    ):
-        super().__init__(op, weights | {"recurrent_bias": weights["bias"]}, keep, fp)
+    def load(self, weights: Tensors) -> Tensors:
+        return weights | {"recurrent_bias": weights["bias"]}
 
 
 class BiasGradientsSummed(Cell):

@@ -5,10 +5,10 @@ import numpy as np
 from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.recurrent import Recurrent
 from backproof.backends.numpy.sweep import Sweep
-from backproof.faults.conditions import both, uses
+from backproof.faults.conditions import When, always, both, uses
 from backproof.faults.fault import Fault
 from backproof.faults.fitting import fitted
-from backproof.faults.injection import injecting, misreading, overriding
+from backproof.faults.injection import Mechanism, injecting, misreading, overriding
 from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
@@ -98,6 +98,10 @@ class StateKept(Recurrent):
         return outputs
 
 
+def _with_lengths(override: type, when: When[recurrent.Recurrent] = always) -> Mechanism:
+    return injecting(override, recurrent.Recurrent, when, given=["lengths"])
+
+
 FAULTS = (
     Fault(
         id="rnn-input-from-first-sample",
@@ -148,7 +152,7 @@ FAULTS = (
         explanation="The padding is processed like real time steps.",
         hint="From a sample's length on, keep its state as it is and mask its output.",
         source="onnx 1.24, ReferenceEvaluator, reproduced",
-        **injecting(LengthsIgnored, recurrent.Recurrent, given=["lengths"]),
+        **_with_lengths(LengthsIgnored),
     ),
     Fault(
         id="rnn-mask-not-reversed",
@@ -156,12 +160,7 @@ FAULTS = (
         "short sample's steps are spent on its padding.",
         hint="Index the mask by the same time as x, or reverse each sample within its length.",
         source="https://github.com/keras-team/keras/pull/1934",
-        **injecting(
-            MaskNotReversed,
-            recurrent.Recurrent,
-            lambda op: op.direction != "forward",
-            given=["lengths"],
-        ),
+        **_with_lengths(MaskNotReversed, lambda op: op.direction != "forward"),
     ),
     Fault(
         id="rnn-reverse-ignores-lengths",
@@ -169,23 +168,13 @@ FAULTS = (
         "place of the first. Bidirectional layers are right.",
         hint="Reverse each sample within its own length, so that it starts at length - 1.",
         source="https://github.com/onnx/onnx-tensorflow/issues/342",
-        **injecting(
-            MaskNotReversed,
-            recurrent.Recurrent,
-            lambda op: op.direction == "reverse",
-            given=["lengths"],
-        ),
+        **_with_lengths(MaskNotReversed, lambda op: op.direction == "reverse"),
     ),
     Fault(
         id="rnn-masked-last-output-zeroed",
         explanation="Without return_sequences, a sample that ends in padding outputs zeros.",
         hint="Return the final h, not the last row of the masked output sequence.",
         source="https://github.com/keras-team/keras/issues/17596",
-        **injecting(
-            LastOutputZeroed,
-            recurrent.Recurrent,
-            lambda op: not op.return_sequences,
-            given=["lengths"],
-        ),
+        **_with_lengths(LastOutputZeroed, lambda op: not op.return_sequences),
     ),
 )

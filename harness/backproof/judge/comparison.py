@@ -86,7 +86,7 @@ def _malformed(target: Target, actual: Array | None) -> str:
 
 
 def _size(target: Target, actual: Array, dtype: str) -> float:
-    """Any error is infinite beside a tolerance of zero, so measure it in roundings of the dtype."""
+    """An exact tensor has no tolerance to divide its error by, so use eps times its maximum."""
     unit = EPS[dtype] * (float(abs(target.expected).max()) or 1.0)
     return 1 + Target(target.step, target.name, target.expected, True, unit).worst(actual)
 

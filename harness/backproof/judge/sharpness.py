@@ -8,9 +8,9 @@ from backproof.tensors.names import role, role_of
 
 
 def sharpness(golden: Golden, target: Target) -> float:
-    """The error over tolerance of answering zeros or, for a weight, of not updating it.
+    """By how many times its tolerance a tensor of zeros, or a weight left as it was, is wrong.
 
-    A tensor is blunt if this is 1 or less.
+    At 1 or less the tensor is blunt: a backend that skips its computation passes.
     """
     if role(target.name).trained:
         return target.worst(golden.case.initial[target.name])

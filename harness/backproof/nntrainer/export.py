@@ -10,6 +10,7 @@ from backproof.nntrainer.writing import format_network, format_test_settings, ne
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError, Unsupported
 from backproof.system.files import read_bytes, write_atomically
+from backproof.tensors.names import without_family
 
 SIGNATURE = "# Written by backproof from {}\n\n"
 
@@ -38,7 +39,7 @@ def export_models(suite: Suite, ids: Sequence[str], out: Path, dialect: str = CU
             done.left_out[id] = str(reason)
             continue
         signature = SIGNATURE.format(id).encode()
-        ini, info = (out / f"{id.partition('/')[2]}.{suffix}" for suffix in ("ini", "info"))
+        ini, info = (out / f"{without_family(id)}.{suffix}" for suffix in ("ini", "info"))
         if ini in files:
             raise BackproofError(f"{id} and another case both need {ini}. Export them apart.")
         settings = format_test_settings(network, len(golden.case.steps))

@@ -66,6 +66,10 @@ def family_of(id: str) -> str:
     return id.partition("/")[0]
 
 
+def without_family(id: str) -> str:
+    return id.partition("/")[2]
+
+
 def state_name(weight: str, part: str) -> str:
     """Name one part of a weight's optimizer state: `weight`, `master` or a slot."""
     if part in ("weight", "master"):

@@ -20,14 +20,20 @@ ALL = slice(None)
 class Cell:
     """The weights of one layer in one direction, and the sums of their gradients."""
 
-    def __init__(self, op: Recurrent, weights: Tensors, keep: Array | float, fp: Arithmetic):
+    def __init__(
+        self, op: Recurrent, weights: Tensors, keep: Array | float, fp: Arithmetic
+    ) -> None:
         self.op, self.fp = op, fp
         self.keep = keep  # recurrent_mask / (1 - recurrent_dropout), or 1
-        zeros = np.zeros_like(weights["kernel"][0])
-        self.weights = {"bias": zeros, "recurrent_bias": zeros, **weights}
+        self.weights = self.load(weights)
         self.grads = {name: np.zeros_like(value) for name, value in self.weights.items()}
         self.f = activation(op.activation, fp)
         self.s = activation(op.gate_activation if isinstance(op, Gated) else "sigmoid", fp)
+
+    def load(self, weights: Tensors) -> Tensors:
+        """An absent bias is zero."""
+        zeros = np.zeros_like(weights["kernel"][0])
+        return {"bias": zeros, "recurrent_bias": zeros, **weights}
 
     def forward(self, x: Array, state: State) -> tuple[State, Memo]:
         raise NotImplementedError

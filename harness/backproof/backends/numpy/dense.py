@@ -23,8 +23,7 @@ class Affine(NumpyLayer[A]):
         raise NotImplementedError
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        self.f = activation(self.op.activation, self.fp)
-        self.biased = "bias" in weights
+        self.f, self.weights = activation(self.op.activation, self.fp), weights
         self.channels = -1 if self.op.axes("x")[-1] in ("channels", "features") else 1
         x = np.moveaxis(inputs["x"], self.channels, -1)
         self.z = self.fp.round(self.product(x, weights) + weights.get("bias", 0))
@@ -35,7 +34,7 @@ class Affine(NumpyLayer[A]):
         dy = np.moveaxis(upstream["y"], self.channels, -1)
         dz = self.fp.round(dy * self.f.slope(self.z, self.y))
         grads = self.product_back(dz)
-        if self.biased:
+        if "bias" in self.weights:
             grads["bias"] = self.fp.sum(rows(dz))
         return grads | {"x": np.moveaxis(grads["x"], -1, self.channels)}
 
