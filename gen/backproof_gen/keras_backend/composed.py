@@ -66,14 +66,14 @@ def sgd(o: rules.SGD, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) -> Ten
 def adam(o: rules.Adam, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) -> Tensor:
     _moments(o, g, s)
     c1, c2 = 1 - o.beta1**t, 1 - o.beta2**t
-    u = s["v"] / c2
+    m_hat, v_hat = s["m"] / c1, s["v"] / c2
     if o.amsgrad == "raw":
         s["v_max"] = ops.maximum(s["v_max"], s["v"])
-        u = s["v_max"] / c2
+        v_hat = s["v_max"] / c2
     elif o.amsgrad == "corrected":
-        u = s["v_max"] = ops.maximum(s["v_max"], u)
+        v_hat = s["v_max"] = ops.maximum(s["v_max"], v_hat)
     epsilon = o.epsilon if o.epsilon_placement == "corrected" else o.epsilon / c2**0.5
-    return lr * (s["m"] / c1) / (ops.sqrt(u) + epsilon)
+    return lr * m_hat / (ops.sqrt(v_hat) + epsilon)
 
 
 def adamax(o: rules.Adamax, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) -> Tensor:
@@ -99,8 +99,8 @@ def nadam(o: rules.Nadam, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) ->
         if 1 - product == 1:  # It only shrinks, and only 1 - product is used.
             break
     _moments(o, g, s)
-    ahead = mu(t + 1) / (1 - product * mu(t + 1)) * s["m"] + (1 - mu(t)) / (1 - product) * g
-    return lr * ahead / (ops.sqrt(s["v"] / (1 - o.beta2**t)) + o.epsilon)
+    m_hat = mu(t + 1) / (1 - product * mu(t + 1)) * s["m"] + (1 - mu(t)) / (1 - product) * g
+    return lr * m_hat / (ops.sqrt(s["v"] / (1 - o.beta2**t)) + o.epsilon)
 
 
 def lamb(o: rules.Lamb, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) -> Tensor:

@@ -57,9 +57,9 @@ class KerasUpdater:
     def step(self, gradients: Mapping[str, Tensor], learning_rate: float) -> Named:
         """Update the weights, and return them with their masters and slots, by full name."""
         self.rate.assign(np.array(learning_rate, np.float64))
-        spared = self._spared(gradients)
+        saved = self._to_restore(gradients)
         self.optimizer.apply(self._prepare(gradients))
-        for variable, listed, before in spared:
+        for variable, listed, before in saved:
             variable.assign(ops.where(listed, variable.value, before))
         state = {name: _snapshot(slot) for name, slot in self.slots.items()}
         for name, variable in self.variables.items():
@@ -69,21 +69,21 @@ class KerasUpdater:
                 state[name] = ops.cast(value, self.rounded[name])
         return state
 
-    def _spared(self, gradients: Mapping[str, Tensor]) -> list[tuple[Any, Tensor, Tensor]]:
+    def _to_restore(self, gradients: Mapping[str, Tensor]) -> list[tuple[Any, Tensor, Tensor]]:
         """Keras has no lazy Adam, so the rows that it would leave alone are put back afterwards.
 
         Returns each variable that has such rows, a mask of its listed rows, and its value.
         """
         if not (isinstance(self.rule, Adam) and self.rule.lazy):
             return []
-        spared = []
+        saved = []
         for name, weight in self.variables.items():
             if (rows := engine.rows(gradients[name])) is not None:
                 listed = ops.isin(ops.arange(weight.shape[0], dtype=rows.dtype), rows)
                 listed = ops.reshape(listed, (-1,) + (1,) * (weight.ndim - 1))
                 slots = [self.slots[state_name(name, slot)] for slot in self.rule.slots()]
-                spared += [(held, listed, _snapshot(held)) for held in (weight, *slots)]
-        return spared
+                saved += [(held, listed, _snapshot(held)) for held in (weight, *slots)]
+        return saved
 
     def _prepare(self, gradients: Mapping[str, Tensor]) -> list[Tensor]:
         """Do what comes before Keras's part of the update."""

@@ -82,7 +82,7 @@ class Conv(Sliding[convolution.Conv]):
         sizes = x.shape[1:-1]
         sources = [self.sources(n, *pad) for n, pad in zip(sizes, self.pads(sizes), strict=True)]
         self.copies: Index = (slice(None), *np.ix_(*sources))
-        # The input, with a zero after each spatial axis for the padding to copy.
+        # One zero at the end of each spatial axis is what zero padding copies.
         self.source = np.pad(x, [(0, 0), *[(0, 1)] * len(sizes), (0, 0)])
         self.padded, self.kernel = self.source[self.copies], weights["kernel"]
         parts = zip(self.padded.shape[1:-1], self.extents(), self.op.strides, strict=True)

@@ -24,7 +24,7 @@ class Affine(NumpyLayer[A]):
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         self.f, self.weights = activation(self.op.activation, self.fp), weights
-        self.channels = -1 if self.op.axes("x")[-1] in ("channels", "features") else 1
+        self.channels = 1 if self.op.axes("x")[1] == "channels" else -1
         x = np.moveaxis(inputs["x"], self.channels, -1)
         self.z = self.fp.round(self.product(x, weights) + weights.get("bias", 0))
         self.y = self.f.value(self.z)
