@@ -2,7 +2,7 @@
 
 Changes that cannot make an answer wrong are not made: swapping the operands of a symmetric
 operation, loosening `zip(strict=True)`, leaving out a `round` (which only adds precision), and
-changing annotations, docstrings, imports or `raise` statements. Nor are keys in `x["key"]` changed,
+changing types, docstrings, imports or `raise` statements. Nor are keys in `x["key"]` changed,
 which could only raise.
 """
 
@@ -98,9 +98,11 @@ def _spared(parent, field, node):
             return True
         case ast.AnnAssign(annotation=ast.Name(id="TypeAlias")) | ast.AnnAssign(value=None):
             return True
+        case ast.Assign(value=ast.Call(func=ast.Name(id="TypeVar"))):
+            return True
         case ast.Constant(value=str()) if isinstance(parent, ast.Subscript) and field == "slice":
             return True
-    return field in ("annotation", "returns") or isinstance(node, UNTOUCHED)
+    return field in ("annotation", "returns", "bases") or isinstance(node, UNTOUCHED)
 
 
 def _changes(node, field):
