@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 import torch
 
 from backproof.backends.torch.tensors import to_array, to_gradient, to_tensor
@@ -11,7 +10,7 @@ from backproof.interface.op_backend import Layer
 from backproof.model.options import op_of
 from backproof.model.spec import Node
 from backproof.ops.declaration import Op
-from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
+from backproof.tensors.arrays import Gradient, Tensors
 
 Values: TypeAlias = dict[str, torch.Tensor]
 
@@ -24,22 +23,12 @@ class Layout(NamedTuple):
     """For each axis of the parameter, that of the weight, or None for an added one of size 1."""
 
     def to_torch(self, weight: torch.Tensor) -> torch.Tensor:
-        if self.order != sorted(self.order):  # A sparse gradient cannot pass through `permute`.
-            weight = weight.permute(self.order)
-        for place in self.added:
+        order = [axis for axis in self.axes if axis is not None]
+        if order != sorted(order):  # A sparse gradient cannot pass through `permute`.
+            weight = weight.permute(order)
+        for place in (place for place, axis in enumerate(self.axes) if axis is None):
             weight = weight.unsqueeze(place)
         return weight.contiguous()
-
-    def from_torch(self, parameter: Array) -> Array:
-        return parameter.squeeze(self.added).transpose(np.argsort(self.order))
-
-    @property
-    def order(self) -> list[int]:
-        return [axis for axis in self.axes if axis is not None]
-
-    @property
-    def added(self) -> tuple[int, ...]:
-        return tuple(place for place, axis in enumerate(self.axes) if axis is None)
 
 
 class TorchLayer(Layer):
@@ -53,6 +42,7 @@ class TorchLayer(Layer):
         self.factory = {"device": device, "dtype": getattr(torch, dtype)}
         """The keyword arguments that place a new module."""
         self.module: torch.nn.Module = None
+        self.leaves: Values = {}
 
     def build(self, weights: Values) -> torch.nn.Module:
         """Make the module that holds the parameters, once for the case."""
@@ -63,14 +53,6 @@ class TorchLayer(Layer):
         return {
             self.layouts[name].parameter: self.layouts[name].to_torch(value)
             for name, value in weights.items()
-        }
-
-    def from_torch(self, gradients: Tensors) -> Tensors:
-        """The inverse of `to_torch`."""
-        return {
-            name: layout.from_torch(gradients[layout.parameter])
-            for name, layout in self.layouts.items()
-            if layout.parameter in gradients
         }
 
     def call(self, inputs: Values) -> Values:
@@ -92,38 +74,33 @@ class TorchLayer(Layer):
         self.module.train(training)
         return self.to_torch(weights)
 
-    def watch(self, given: Values) -> None:
+    def watch(self, given: Values) -> Values:
         ports = self.op.inputs
-        self.leaves = {k: v.requires_grad_() for k, v in given.items() if ports[k].differentiable}
+        real = (name for name in given if name not in ports or ports[name].differentiable)
+        self.leaves |= {name: given[name].requires_grad_() for name in real}
+        return given
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        parameters = self.prepare(self.tensors(weights), training)
-        self.module.load_state_dict(parameters)
+        self.laid_out = self.prepare(self.watch(self.tensors(weights)), training)
+        self.module.load_state_dict(self.laid_out)
         self.module.zero_grad()
-        self.watch(given := self.tensors(inputs))
         with torch.set_grad_enabled(training):
-            self.outputs = self.call(given)
+            self.outputs = self.call(self.watch(self.tensors(inputs)))
         return {name: to_array(value) for name, value in self.outputs.items()}
 
-    def propagate(self, upstream: Tensors) -> None:
-        seeds = self.tensors(upstream)
-        torch.autograd.backward([self.outputs[name] for name in seeds], list(seeds.values()))
-
     def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
-        self.propagate(upstream)
-        gradients: Tensors = {}
-        rows: dict[str, Gradient] = {}
-        weights = {layout.parameter: name for name, layout in self.layouts.items()}
-        for name, parameter in self.module.named_parameters():
-            if isinstance(found := to_gradient(gradient(parameter)), SparseRows):
-                rows[weights[name]] = found
-            else:
-                gradients[name] = found
-        inputs = {name: to_array(gradient(leaf)) for name, leaf in self.leaves.items()}
-        return {**inputs, **self.from_torch(gradients), **rows}
+        propagate(self.outputs, self.tensors(upstream))
+        # Autograd also takes the parameters' gradients back to the case's layouts.
+        propagate(self.laid_out, {k: gradient(v) for k, v in self.module.named_parameters()})
+        return {name: to_gradient(gradient(leaf)) for name, leaf in self.leaves.items()}
 
     def tensors(self, arrays: Tensors) -> Values:
         return {name: to_tensor(array, self.device) for name, array in arrays.items()}
+
+
+def propagate(values: Values, seeds: Values) -> None:
+    names = [name for name in seeds if values[name].requires_grad]
+    torch.autograd.backward([values[name] for name in names], [seeds[name] for name in names])
 
 
 def gradient(leaf: torch.Tensor) -> torch.Tensor:

@@ -7,10 +7,9 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
-from backproof.layouts import GATE_ORDERS, SweepWeights, from_sweeps
+from backproof.layouts import GATE_ORDERS, SweepWeights
 from backproof.ops import recurrent as ops
 from backproof.system.errors import Unsupported
-from backproof.tensors.arrays import Tensors
 
 WEIGHTS = {"kernel": (1, 0), "recurrent_kernel": (1, 0), "bias": (0,), "recurrent_bias": (0,)}
 
@@ -41,7 +40,7 @@ class Recurrent(TorchLayer):
         self.directions = 2 if op.direction == "bidirectional" else 1
         depth = 1 if self.reverse or op.dropout else op.layers
         ends = {"forward": [""], "reverse": ["_reverse"], "bidirectional": ["", "_reverse"]}
-        self.names = [
+        parameters = [
             [
                 f"{layer // depth}.{field}_l{layer % depth}{end}"
                 for field in SweepWeights._fields[: 4 if op.biases else 2]
@@ -52,7 +51,7 @@ class Recurrent(TorchLayer):
         suffixes = chain(*ops.sweep_suffixes(op.layers, op.direction))
         self.layouts = {
             weight + suffix: Layout(name, axes)
-            for suffix, names in zip(suffixes, self.names, strict=True)
+            for suffix, names in zip(suffixes, parameters, strict=True)
             for (weight, axes), name in zip(WEIGHTS.items(), names, strict=False)
         }
         return torch.nn.ModuleList(
@@ -83,10 +82,6 @@ class Recurrent(TorchLayer):
                 for name, value in parameters.items()
             }
         return parameters
-
-    def from_torch(self, gradients: Tensors) -> Tensors:
-        sweeps = [[gradients[name] for name in names] for names in self.names]
-        return from_sweeps(self.node, sweeps, "torch")
 
     def call(self, inputs: Values) -> Values:
         op, y, lengths = self.op, inputs["x"], inputs.get("lengths")

@@ -12,7 +12,7 @@ from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Placement, Re
 from torch.distributed.tensor.experimental import implicit_replication
 
 from backproof.backends.torch.backend import TorchBackend
-from backproof.backends.torch.layer import TorchLayer, Values, gradient
+from backproof.backends.torch.layer import TorchLayer, Values, gradient, propagate
 from backproof.backends.torch.mesh import Mesh, Piece
 from backproof.backends.torch.recurrent import Recurrent
 from backproof.backends.torch.tensors import to_array
@@ -48,14 +48,14 @@ class Propagated(Layer):
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         layer, mesh, node = self.layer, self.mesh, self.node
-        parameters = layer.prepare(layer.tensors(weights), training)
+        self.laid_out = layer.prepare(layer.watch(layer.tensors(weights)), training)
         origins = {
             layer.layouts[name].parameter: (f"{node.name}/weight/{name}", layer.layouts[name].axes)
             for name in weights
         }
         self.parameters = {
             name: mesh.put(to_array(value), *origins.get(name, ("", ()))).requires_grad_()
-            for name, value in parameters.items()
+            for name, value in self.laid_out.items()
         }
         given = {
             port: mesh.outputs[node.sources[port]].detach()
@@ -71,12 +71,13 @@ class Propagated(Layer):
         return {name: to_array(value) for name, value in layer.outputs.items()}
 
     def backward(self, upstream: Tensors) -> Tensors:
-        self.layer.propagate(upstream)
-        inputs, parameters = (
-            {name: self.mesh.get(gradient(leaf)) for name, leaf in leaves.items()}
-            for leaves in (self.layer.leaves, self.parameters)
-        )
-        return inputs | self.layer.from_torch(parameters)
+        propagate(self.layer.outputs, self.layer.tensors(upstream))
+        propagate(self.laid_out, {k: gradient(v).full_tensor() for k, v in self.parameters.items()})
+        found = {name: gradient(leaf) for name, leaf in self.layer.leaves.items()}
+        return {
+            k: self.mesh.get(v) if k in self.layer.op.inputs else to_array(v)
+            for k, v in found.items()
+        }
 
 
 class DataParallel(Propagated):
