@@ -1,4 +1,4 @@
-"""The runners in C and JavaScript, built in temporary copies as their users would build them."""
+"""The MLX backend, and the runners in C and JavaScript, built as their users would build them."""
 
 import os
 import re
@@ -177,3 +177,26 @@ def test_each_listed_tensorflow_js_failure_reproduces_without_backproof(tfjs):
         (code,) = re.findall(r"^```js\n(.*?)^```", findings[reason], re.DOTALL | re.MULTILINE)
         assert "node:assert" in code
         succeed("node", "-e", code, cwd=tfjs)
+
+
+def test_mlx_meets_its_baseline(check):
+    cases = ["dense", "conv", "attention", "optimizer", "model/dense-*"]
+    folder = EXAMPLES / "mlx"
+    done = check(f"{folder / 'backend.py'}:Mlx", *cases, "--baseline", folder / "baseline.toml")
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-3000:]
+
+    results = outcomes(done)
+    assert {status for status, _ in results.values()} == {"pass", "unsupported"}
+    assert {case for case, (status, _) in results.items() if status == "pass"} >= {
+        "dense/basic",
+        "conv/explicit-stride-dilation-groups-nobias",
+        "attention/heads-causal-lengths",
+        "optimizer/nesterov-outside",
+        "optimizer/adamw-corrected",
+        "optimizer/lion-resume",
+        "model/dense-basic",
+    }
+
+
+def test_the_mlx_backend_has_under_80_lines():
+    assert len((EXAMPLES / "mlx/backend.py").read_text().splitlines()) < 80
