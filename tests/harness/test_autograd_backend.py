@@ -24,7 +24,9 @@ def backend():
     class InPlace(backproof.Updater):
         def step(self, gradients, learning_rate):
             for name, state in self.state.items():
-                state["weight"] -= gradients[name].mul_(learning_rate)
+                g = gradients[name]
+                g = torch.from_numpy(g.dense()) if isinstance(g, backproof.SparseRows) else g
+                state["weight"] -= g.mul_(learning_rate)
             return self.state
 
     class Mine(backproof.AutogradBackend):
@@ -57,6 +59,18 @@ def result(backend, suite, id):
 
 def test_an_optimizer_may_work_in_place_and_equal_steps_compile_once(backend, suite):
     assert (result(backend, suite, MODEL).status, backend.compiled) == ("pass", 1)
+
+
+def test_a_sparse_gradient_can_be_made_dense(backend, suite):
+    assert result(backend, suite, "optimizer/sparse-sgd").status == "pass"
+
+
+def test_a_broken_contract_is_named(backend, suite):
+    right = backend.vjp
+    backend.vjp = lambda *arguments: right(*arguments)[::-1]
+    assert "vjp() must return the outputs, then" in result(backend, suite, "dense/basic").message
+    backend.vjp, backend.ops = right, {"dense": lambda node, training, x, **_: {"out": x}}
+    assert result(backend, suite, "dense/basic").message == "dense must return ['y'], not ['out']"
 
 
 def test_a_wrong_derivative_fails(backend, suite):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 
 from backproof.store.suite import matches
+from backproof.tensors.names import family_of, without_family
 
 _WILDCARD = re.compile(r"[*?]|\[.*", re.DOTALL)
 
@@ -64,7 +65,7 @@ def compact(wanted: Set[str], harmless: Callable[[str], bool], index: IdIndex) -
 
 
 def _generalisations(id: str) -> Iterator[str]:
-    family, _, name = id.partition("/")
+    family, name = family_of(id), without_family(id)
     words = name.split("-")
     yield from ("*", f"{family}/*")
     for start in ("*", family):

@@ -6,16 +6,17 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from backproof.interface.tables import TableBackend, entry, updater_for
 from backproof.interface.walk import Named, forward_pass, run_steps
-from backproof.model.case import Case, Step, map_arrays
+from backproof.model.case import Case, Step
 from backproof.model.spec import Node
 from backproof.ops import OPS
-from backproof.system.errors import Unsupported
+from backproof.system.errors import Malformed, Unsupported
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import numpy_dtype
-from backproof.tensors.names import gradient_of, parse, role_of, with_role
+from backproof.tensors.names import gradient_of, parse, role_of, weight_of, with_role
 
 
 class AutogradBackend(TableBackend):
@@ -33,7 +34,6 @@ class AutogradBackend(TableBackend):
     def to_numpy(self, tensor: Any) -> Array:
         """The tensor's values, in any floating-point dtype that holds them exactly."""
 
-    @abstractmethod
     def vjp(
         self, function: Callable[[Named], Named], primals: Named, upstream: Named
     ) -> tuple[Named, Named]:
@@ -41,6 +41,7 @@ class AutogradBackend(TableBackend):
 
         `upstream` has the gradients of some of the outputs. Those of the others are zero.
         """
+        raise Unsupported("no vjp")
 
     def compile(self, function: Callable[[Named], Named]) -> Callable[[Named], Named]:
         """Override this to compile both passes of a step, which take and return tensors by name."""
@@ -49,9 +50,20 @@ class AutogradBackend(TableBackend):
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if case.mesh:
             raise Unsupported("no sharding")
-        native = map_arrays(case, lambda _, array: self.to_native(array))
+        native = native_case(case, lambda _, array: self.to_native(array))
         for tensors in native_steps(self, native, dtype):
             yield {k: v if role_of(k) == "grad" else self.to_numpy(v) for k, v in tensors.items()}
+
+
+def native_case(case: Case, convert: Callable[[str, Array], Any]) -> Case:
+    """A given sparse gradient stays in NumPy, where `SparseRows.dense` works."""
+
+    def converted(tensors: Named) -> Named:
+        sparse = {weight_of(name) for name in tensors if role_of(name) == "rows"}
+        return {k: v if weight_of(k) in sparse else convert(k, v) for k, v in tensors.items()}
+
+    steps = tuple(replace(step, tensors=converted(step.tensors)) for step in case.steps)
+    return replace(case, initial=converted(case.initial), steps=steps)
 
 
 def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[Named]:
@@ -63,7 +75,10 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
 
     def apply(training: bool, node: Node, inputs: Named, weights: Named) -> Mapping[str, Any]:
         found = functions[node.name](node, training, **inputs, **weights)
-        return found if isinstance(found, Mapping) else {"y": found}
+        outputs = found if isinstance(found, Mapping) else {"y": found}
+        if outputs.keys() != (declared := OPS[node.op].outputs).keys():
+            raise Malformed(f"{node.op} must return {list(declared)}, not {list(outputs)}")
+        return outputs
 
     def forward(training: bool, given: Named) -> Named:
         outputs = forward_pass(case, given, partial(apply, training))
@@ -77,6 +92,10 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
             upstream["loss"] = backend.to_native(np.ones((), numpy_dtype(dtype)))
         primals = {name: given[name] for name in variables}
         outputs, found = backend.vjp(lambda moved: forward(True, given | moved), primals, upstream)
+        if not isinstance(found, Mapping) or found.keys() != primals.keys():
+            raise Malformed(
+                "vjp() must return the outputs, then a gradient for each primal, by name"
+            )
         return outputs | {gradient_of(name): gradient for name, gradient in found.items()}
 
     @cache

@@ -16,11 +16,11 @@ from backproof.backends.jax.compiler import EFFORTS, limit_mappings
 from backproof.backends.jax.mesh import Devices, request_devices
 from backproof.backends.jax.optimizers import RULES
 from backproof.backends.jax.updater import OptaxUpdater
-from backproof.interface.autograd import AutogradBackend, native_steps
+from backproof.interface.autograd import AutogradBackend, native_case, native_steps
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.interface.walk import Named
-from backproof.model.case import Case, map_arrays
+from backproof.model.case import Case
 from backproof.model.options import op_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
@@ -113,7 +113,7 @@ class JaxBackend(AutogradBackend):
         """With its arrays placed, the whole step becomes one partitioned program."""
         on_mesh = copy(self)
         on_mesh.devices = devices = Devices(case)
-        native = map_arrays(case, devices.put)
+        native = native_case(case, devices.put)
         held = native.weights
         for step, tensors in zip(native.steps, native_steps(on_mesh, native, dtype), strict=True):
             held |= step.tensors | tensors

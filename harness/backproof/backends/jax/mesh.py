@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from backproof.model.case import Case
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Tensors
-from backproof.tensors.names import role, role_of, weight_of, with_role
+from backproof.tensors.names import role, weight_of, with_role
 
 DEVICES = 4
 
@@ -32,8 +32,6 @@ class Devices:
             raise Unsupported("JAX was started with fewer host devices than the mesh has ranks")
         self.mesh = Mesh(np.reshape(devices[: math.prod(sizes)], sizes), tuple(case.mesh))
         self.placements = case.placements
-        given = (name for step in case.steps for name in step.tensors)
-        self.sparse = {with_role(name, "grad") for name in given if role_of(name) == "rows"}
 
     def sharding(self, name: str) -> Any:
         """A weight's gradient, master and slots are split as the weight is."""
@@ -46,8 +44,6 @@ class Devices:
         return {name: constrained(value, self.sharding(name)) for name, value in gradients.items()}
 
     def put(self, name: str, value: Array) -> Any:
-        if name in self.sparse:
-            return value  # Its rows are not the weight's.
         sharding = self.sharding(name)
         try:
             sharding.shard_shape(value.shape)
