@@ -65,6 +65,9 @@ PAIRS = (
     "explicit-nobias-circular-relu",
     "explicit-replicate",
     "explicit-stride-groups-reflect",
+    # A bias under an activation, for a kernel that has only zero padding.
+    "explicit-relu",
+    "valid-tanh",
 )
 
 # Every pair of padding kind, stride, dilation, groups, layout and bias.
