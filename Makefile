@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --maxschedchunk 1
+# Threads in BLAS gain nothing at these sizes, and would compete with the other test process.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1
 
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,6 +22,7 @@ test: lint
 matrix: $(REPORTS)
 	$(BIN)/backproof check torch --dtype all --option mode=graph --baseline tests/baselines/torch.toml
 	$(BIN)/backproof record --check
+	$(BIN)/backproof audit
 	$(BIN)/python tests/benchmarks/support.py $(REPORTS) > docs/support.md
 
 $(REPORTS): build/matrix/%.json: .venv/dev.installed

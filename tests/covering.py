@@ -8,25 +8,26 @@ from functools import cache
 from backproof.model.traits import subjects
 from backproof.store.suite import Suite
 
+SUITE = Suite()
+
 
 @cache
-def traits_by_case():
-    suite = Suite()
-    return {
-        id: {
-            (kind, phrase)
-            for kind, traits in subjects(suite.load(id).case).items()
-            for phrase in ("", *(trait.phrase for trait in traits))
-        }
-        for id in suite.ids
+def survey(id):
+    """A case's traits, and roughly what it costs a framework that runs it eagerly."""
+    golden = SUITE.load(id)
+    traits = {
+        (kind, phrase)
+        for kind, found in subjects(golden.case).items()
+        for phrase in ("", *(trait.phrase for trait in found))
     }
+    return traits, 20 + sum(map(len, golden.plans))
 
 
 def covering(ids=None):
     """A greedy cover of the traits of these cases, or of all."""
-    traits = {id: traits_by_case()[id] for id in ids or traits_by_case()}
-    left, chosen = set().union(*traits.values()), []
+    ids = ids or SUITE.ids
+    left, chosen = set().union(*(survey(id)[0] for id in ids)), []
     while left:
-        chosen.append(max(traits, key=lambda id: len(traits[id] & left)))
-        left -= traits[chosen[-1]]
+        chosen.append(max(ids, key=lambda id: len(survey(id)[0] & left) / survey(id)[1]))
+        left -= survey(chosen[-1])[0]
     return sorted(chosen)

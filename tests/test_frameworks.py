@@ -51,7 +51,7 @@ def cover(name):
 
 # `make matrix` runs every case in every dtype. Here the slower frameworks get a part.
 RUNS = [
-    ("torch", lambda: ["--dtype=all"]),
+    ("torch", lambda: ["--dtype=float32", "--dtype=bfloat16"]),
     ("torch", lambda: ["model", "weightless", *cover("torch"), "--option=mode=graph"]),
     # These two differ from `torch` only in their optimizers.
     ("torch-foreach", lambda: ["optimizer"]),

@@ -178,7 +178,8 @@ def test_every_subset_of_outputs_and_states_occurs(suite, op):
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_each_option_of_a_rule_takes_each_side(suite, kind):
     rules = [case.optimizer for case in family(suite, "optimizer")]
-    for name, hint in get_type_hints(OPTIMIZERS[kind]).items():
+    for name in OPTIMIZERS[kind].__struct_fields__:
+        hint = get_type_hints(OPTIMIZERS[kind])[name]
         shared = all(name in rule.__struct_fields__ for rule in OPTIMIZERS.values())
         seen = {rule.options[name] for rule in rules if shared or rule.kind == kind}
         assert seen >= set(get_args(hint)) and len(seen) > 1, name

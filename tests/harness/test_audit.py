@@ -23,18 +23,14 @@ def audit(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_goldens_catch_every_fault_and_nearly_all_are_named(audit):
-    done = audit()
+def test_the_quick_subset_is_small_and_catches_every_fault(audit, check, suite):
+    """`make matrix` audits the whole suite."""
+    done = audit("--quick", "--jobs", 1)
     faults = done.faults.values()
     assert (done.returncode, done.faults.keys()) == (0, FAULTS.keys())
     assert [fault["id"] for fault in faults if not fault["caught_by"]] == []
     assert [fault["id"] for fault in faults if fault["misdiagnosed"]] == []
     assert sum(fault["diagnosed"] for fault in faults) >= 0.9 * len(faults)
-
-
-@pytest.mark.slow
-def test_the_quick_subset_is_small_and_catches_every_fault(audit, check, suite):
-    assert [id for id, fault in audit("--quick").faults.items() if not fault["caught_by"]] == []
     done = check("numpy", "--quick")
     assert done.returncode == 0
     assert 0 < len(done.report["results"]) < len(suite.ids) / 8

@@ -13,7 +13,7 @@ import pytest
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
 from backproof.store.codec import decode, encode
-from backproof.store.hdf5 import pack
+from backproof.store.hdf5 import Datasets, pack, unpack
 from backproof.store.seal import SIZE, Unreadable, seal_of
 from backproof_gen import case, optimizer, step
 
@@ -252,3 +252,14 @@ def test_a_checked_step_needs_expected_tensors():
     golden = made_up((3, 2))
     with pytest.raises(Unreadable, match="step 2 must have expected tensors"):
         decode(encode(replace(golden, expected={0: golden.expected[0]})))
+
+
+def test_every_dataset_reads_as_h5py_reads_it_and_only_text_is_opened(suite, monkeypatch):
+    opened, slowly = [], Datasets._open
+    monkeypatch.setattr(Datasets, "_open", lambda *pair: opened.append(pair[1]) or slowly(*pair))
+    for path in map(suite.path, suite.ids[::7]):
+        with unpack(path.read_bytes()) as datasets, h5py.File(path) as file:
+            for name in file:
+                np.testing.assert_array_equal(datasets[name], file[name][...], strict=True)
+    assert {name for name in opened if not name.startswith("initial:")} == {"spec", "contents"}
+    assert len(opened) < 2.1 * len(suite.ids[::7])  # A weight with no axes is opened too.

@@ -289,9 +289,9 @@ def test_a_bad_golden_loses_no_result(check, cli, copy_goldens, write, tmp_path,
     done = check("numpy", *flags)
     assert (done.returncode, baseline.read_text()) == (2, "# mine\n")
     others = len(list(last.parent.iterdir())) - 1
-    # The other worker's last cases may be cut short.
+    # The other worker's last case may be cut short.
     passes = done.report["summary"]["pass"]
-    assert passes >= others - 2 * (jobs - 1)
+    assert passes >= others - (jobs - 1)
     assert_incomplete(cli, tmp_path, passes, "truncated")
 
 
@@ -303,7 +303,7 @@ def test_termination_loses_no_result(start, cli, misbehave, announced, tmp_path)
     for _ in range(10):  # A wrapper may pass the signal on again.
         process.terminate()
         time.sleep(0.01)
-    assert process.wait(30) == 143
+    assert process.wait(30) in (143, -signal.SIGTERM)  # The last may strike as Python exits.
     assert_incomplete(cli, tmp_path, 1, "interrupted by SIGTERM")
 
 

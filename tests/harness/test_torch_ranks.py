@@ -68,7 +68,7 @@ def test_a_rank_that_fails_dies_or_hangs_costs_one_case(script):
         assert len(first) == ranks.COUNT
 
         broken = replace(case, nodes=(replace(case.nodes[0], options={}),))
-        assert "raised KeyError" in run(broken).message
+        assert "raised InvalidCase" in run(broken).message
         assert run().status is None and pids() == first
 
         os.kill(first[1], signal.SIGSTOP)

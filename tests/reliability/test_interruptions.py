@@ -164,7 +164,7 @@ def test_a_full_disk(folder, write, tmp_path):
     script = """
         mkdir disk && mount -t tmpfs -o size=1m disk disk && cp -r goldens/. disk && cd disk
         cat /dev/zero > filler 2> /dev/null || true
-        "${@:2}" 2> ../update.log || echo $?
+        "${@:2}" > /dev/null 2> ../update.log || echo $?
         truncate -s -4096 filler
         "$2" -c "$1" 2> ../record.log || echo $?
         rm filler && cp -r . ../after

@@ -17,7 +17,7 @@ from safetensors.numpy import load
 from backproof import BackproofError, load_backend
 from backproof.gate.baseline import read_baseline
 from backproof.gate.update import update_baseline
-from backproof.gate.verdict import apply_baseline
+from backproof.gate.verdict import Gate
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 from backproof.judge.targets import targets
@@ -90,11 +90,11 @@ def test_baselines(tmp_path):
             continue
         read += 1
         entries = tomllib.loads(data.decode().replace("\r\n", "\n").replace("\r", "\n"))
-        for result in apply_baseline(report, baseline, ids).results:
+        for result in Gate(baseline, ids).apply(report).results:
             if result.status == "fail":
                 assert result.blocks != any(excuses(e, result) for e in entries.get("expect", []))
         update_baseline(path, report, ids, ["float32"], ids)
-        assert apply_baseline(report, read_baseline(path), ids).verdict == "conforms", data
+        assert Gate(read_baseline(path), ids).apply(report).verdict == "conforms", data
     assert 30 < read < 400
 
 

@@ -37,7 +37,13 @@ def contents(folder):
 def test_a_read_only_install_in_an_awkward_place(copy_goldens, write, tmp_path, locale):
     site, out = tmp_path / "mes données", tmp_path / "résultats d'hier"
     shutil.copytree(Path(backproof.__file__).parent, site / "backproof")
-    copy_goldens("lstm/basic", "gru/basic", "rnn/basic", to=site / "backproof/goldens")
+    copy_goldens(
+        "lstm/basic",
+        "gru/basic",
+        "rnn/basic",
+        "rnn/bias0-dstate-relu",
+        to=site / "backproof/goldens",
+    )
     backend = write(site / "modèle à moi.py", BACKEND)
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(site), "HOME": str(site), **locale}
     if not can_mount():
@@ -71,7 +77,12 @@ def test_a_read_only_install_in_an_awkward_place(copy_goldens, write, tmp_path, 
     gate[1].write_text("")
     assert run("check", f"{backend}:Mine", *gate, *files) == 1
     report = json.loads((out / "é.json").read_bytes())
-    assert [result["status"] for result in report["results"]] == ["fail", "pass", "unsupported"]
+    assert [result["status"] for result in report["results"]] == [
+        "fail",
+        "pass",
+        "unsupported",
+        "pass",
+    ]
     assert (report["backend"], report["baseline"]) == (f"{backend}:Mine", str(gate[1]))
     assert run("report", out / "é.json") == 1
     assert len(list(out.iterdir())) == 5

@@ -1,6 +1,5 @@
 """Run one case on a backend in this process, and keep copies of what it yields."""
 
-import pickle
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -77,9 +76,10 @@ def _features(backend: Backend) -> list[str]:
 
 def _private(case: Case, dtype: str) -> Case:
     """A backend that pops an option must not change the case for the judge or the next dtype."""
-    mutable = ("nodes", "optimizer", "strides", "mesh", "placements")
-    copies = pickle.loads(pickle.dumps({name: getattr(case, name) for name in mutable}))
-    return replace(prepare(case, dtype), **copies)
+    nodes = tuple(replace(n, options=dict(n.options), sources=dict(n.sources)) for n in case.nodes)
+    rule = case.optimizer and replace(case.optimizer, options=dict(case.optimizer.options))
+    tables = {name: dict(getattr(case, name)) for name in ("strides", "mesh", "placements")}
+    return replace(prepare(case, dtype), nodes=nodes, optimizer=rule, **tables)
 
 
 def _printable(text: object) -> str:

@@ -80,8 +80,8 @@ class Run:
             self.scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
             self.version = teams[0][0].version
             evidence = Evidence(self.suite, self.scope)
-            # With several workers, a long queue would leave one of them alone at the end.
-            depth = 1 if self.settings.against else DEPTH if len(teams) == 1 else 2
+            # Several workers keep each other busy, and a queue could leave one of them idle.
+            depth = DEPTH if len(teams) == 1 and not self.settings.against else 1
             for result in share(self.ids, teams, partial(self._work, evidence, depth)):
                 progress(result)
             if not any(result.compared for result in self.results):

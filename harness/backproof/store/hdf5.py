@@ -2,20 +2,32 @@
 
 import io
 import math
+import re
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 
 from backproof.store.seal import SIZE, Unreadable
-from backproof.tensors.arrays import Array
+from backproof.tensors.arrays import Array, Shape
 
-_NUMBERS = (
-    (h5py.h5t.IEEE_F64LE, np.dtype("<f8")),
-    (h5py.h5t.IEEE_F32LE, np.dtype("<f4")),
-    (h5py.h5t.STD_I64LE, np.dtype("<i8")),
+Place: TypeAlias = tuple[np.dtype[Any], Shape, int]
+"""A dataset's dtype, its shape, and where its bytes start."""
+
+# Each dtype under its datatype message, and an object header of version 2 with the messages for
+# dataspace, datatype, fill value and contiguous layout. See HDF5's File Format Specification.
+_NUMBERS: dict[bytes, np.dtype[Any]] = {
+    bytes.fromhex("11203f000800000000004000340b0034ff030000"): np.dtype("<f8"),
+    bytes.fromhex("11201f000400000000002000170800177f000000"): np.dtype("<f4"),
+    bytes.fromhex("100800000800000000004000"): np.dtype("<i8"),
+}
+_HEADER = re.compile(
+    rb"OHDR\x02\x01..\x01..\x00\x02(?P<rank>.)\x01\x01(?P<sizes>(?:.{16}){1,16}?)"
+    rb"\x03.\x00\x01(?P<type>.{12}|.{20})\x05\x02\x00\x01..\x08\x12\x00\x00\x03\x01(?P<place>.{16})",
+    re.DOTALL,
 )
 _COPY_LIMIT = 1 << 22
 
@@ -38,39 +50,46 @@ def pack(arrays: Mapping[str, Array]) -> memoryview:
 class Datasets:
     """Gives each dataset once, as a read-only view of the file's bytes."""
 
-    def __init__(self, file: h5py.h5f.FileID, data: memoryview) -> None:
-        self._file, self._data, self._unread = file, data, len(data)
-        self._links = file.links
+    def __init__(self, file: h5py.File, body: memoryview) -> None:
+        self._file, self._body, self._unread = file, body, len(body)
+        self._links = file.id.links
 
     def __getitem__(self, name: str) -> Array:
         if "/" in name:  # HDF5 would follow any link on the way
             raise Unreadable(f"{name} is a path, which may lead through a link")
         try:
-            if self._links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
+            if (link := self._links.get_info(name.encode())).type != h5py.h5l.TYPE_HARD:
                 raise Unreadable(f"{name} is a link")
-            dataset = h5py.h5d.open(self._file, name.encode())
-            dtype, shape = _dtype(dataset.get_type()), dataset.get_space().get_simple_extent_dims()
-            # External, virtual, chunked and unwritten datasets have no offset.
-            offset = dataset.get_offset() if dataset.get_storage_size() else None
+            dtype, shape, offset = _read_header(self._body, link.u) or self._open(name)
         except (KeyError, OSError, RuntimeError, TypeError, ValueError):
             raise Unreadable(f"it has no readable dataset {name!r}") from None
-        if offset is None or shape is None or dtype is None:
-            raise Unreadable(f"{name} is not plain data stored in one piece inside the file")
         size = math.prod(shape) * dtype.itemsize
-        if offset + size > len(self._data):
+        if offset + size > len(self._body):
             raise Unreadable(f"{name} is larger than the file")
         self._unread -= size
         if self._unread < 0:  # The same bytes under many names would be read and copied for each.
             raise Unreadable("its datasets together are larger than the file")
-        return np.ndarray(shape, dtype, self._data, offset)
+        return np.ndarray(shape, dtype, self._body, offset)
+
+    def _open(self, name: str) -> Place:
+        dataset = h5py.h5d.open(self._file.id, name.encode())
+        dtype, shape = dataset.dtype, dataset.shape
+        # External, virtual, chunked and unwritten datasets have no offset.
+        offset = dataset.get_offset() if dataset.get_storage_size() else None
+        if offset is None or shape is None or not (dtype in _NUMBERS.values() or dtype.kind == "S"):
+            raise Unreadable(f"{name} is not plain data stored in one piece inside the file")
+        return dtype, shape, offset - self._file.userblock_size
 
 
-def _dtype(stored: h5py.h5t.TypeID) -> np.dtype[Any] | None:
-    """One of our numbers, or text. Comparing types is quicker than having h5py translate them."""
-    for known, dtype in _NUMBERS:
-        if stored.equal(known):
-            return dtype
-    return stored.dtype if stored.dtype.kind == "S" else None
+def _read_header(body: memoryview, address: int) -> Place | None:
+    """Read the header that `pack` gives numbers. Opening a dataset takes ten times as long."""
+    if not (found := _HEADER.match(body, address)) or found["type"] not in _NUMBERS:
+        return None
+    rank, sizes = found["rank"][0], found["sizes"]
+    offset, size = struct.unpack("<QQ", found["place"])
+    shape, dtype = struct.unpack_from(f"<{len(sizes) // 16}Q", sizes), _NUMBERS[found["type"]]
+    whole = len(shape) == rank and 0 < size == math.prod(shape) * dtype.itemsize
+    return (dtype, shape, offset) if whole and offset < len(body) else None
 
 
 @contextmanager
@@ -84,4 +103,4 @@ def unpack(data: bytes) -> Iterator[Datasets]:
     except (OSError, RuntimeError, ValueError) as error:
         raise Unreadable(f"HDF5 cannot open it: {error}") from None
     with file:
-        yield Datasets(file.id, memoryview(data)[SIZE if small else 0 :])
+        yield Datasets(file, memoryview(data)[SIZE:])

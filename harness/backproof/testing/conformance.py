@@ -139,7 +139,7 @@ class _Run:
         if not (tallied or result.blocks or self._compares_any(request, session)):
             pytest.fail("no verdict, since no case was compared", pytrace=False)
         if result.gate == "expected":
-            pytest.xfail(visible(result.reason))
+            raise pytest.xfail.Exception(visible(result.reason), pytrace=False)
         if result.blocks:
             result = session.explain_crash(result, golden.case)
             evidence = Evidence(self.suite, session.scope)
