@@ -474,6 +474,8 @@ static inline BP_NORETURN_ void bp_unsupported(bp_case *c, const char *reason) {
 
 static inline int bp_agree_(bp_case *c, const bp_tensor *actual, double tolerance) {
     const bp_tensor *expected = bp_need(c, "expected/%s", actual->name);
+    /* Older requests have only the one tolerance for the whole tensor. */
+    const bp_tensor *each = bp_find(c, "tolerance/%s", actual->name);
     if (actual->rank != expected->rank ||
         memcmp(actual->shape, expected->shape, sizeof actual->shape)) {
         fprintf(stderr, "%s has the wrong shape\n", actual->name);
@@ -481,6 +483,7 @@ static inline int bp_agree_(bp_case *c, const bp_tensor *actual, double toleranc
     }
     for (size_t i = 0; i < actual->size; i++) {
         double got = bp_at(c, actual, i), wanted = bp_at(c, expected, i);
+        if (each) tolerance = bp_at(c, each, i);
         if (fabs(got - wanted) <= tolerance) continue;
         fprintf(stderr, "%s[%zu] is %.9g, not %.9g +- %.3g\n", actual->name, i, got, wanted,
                 tolerance);

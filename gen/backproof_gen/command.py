@@ -3,10 +3,14 @@
 import os
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from backproof.cli import options
+
+if TYPE_CHECKING:
+    from backproof.store.suite import Suite
 
 _COUNT = click.IntRange(min=1)
 
@@ -18,6 +22,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--out", type=options.FOLDER, metavar="DIR", help="Where the goldens are kept.")
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 unless all are up to date.")
+@click.option("--upgrade", is_flag=True, help="Only add element scales to format 1 goldens.")
 @click.option("--data", type=options.FILE, help="A model's batch, as .npz.  [default: drawn]")
 @click.option("--steps", type=_COUNT, metavar="N", help="A model's training steps.  [default: 3]")
 @click.option("--batch", type=_COUNT, metavar="N", help="Samples in each of those steps.")
@@ -32,6 +37,7 @@ def record(
     source: Path | None,
     out: Path | None,
     check: bool,
+    upgrade: bool,
     data: Path | None,
     steps: int | None,
     batch: int | None,
@@ -51,6 +57,11 @@ def record(
     suite = Suite(out)
     if out is None and (source or not (check or suite.folder == CHECKOUT)):
         raise click.UsageError("say with --out DIR where the goldens go")
+    if upgrade:
+        if source or check or data or steps or batch or time:
+            raise click.UsageError("--upgrade records nothing, so it takes only --out and --jobs")
+        _upgrade(suite, globs, jobs)
+        context.exit()
     if (variable := os.environ.get("KERAS_BACKEND")) and variable != "tensorflow":
         note = f"note: KERAS_BACKEND={variable} is not used: goldens are recorded on TensorFlow"
         click.echo(visible(note), err=True)
@@ -88,3 +99,15 @@ def record(
     summary = ", ".join(f"{n} {state}" for state, n in counts.items())
     click.echo(f"{suite.folder}: {summary or 'nothing to record'}")
     context.exit(int(bool(counts.keys() - {"current"}) if check else "refused" in counts))
+
+
+def _upgrade(suite: "Suite", globs: tuple[str, ...], jobs: int) -> None:
+    from backproof.reports.progress import progress
+    from backproof_gen.upgrading import upgrade
+
+    ids, count = suite.select(globs), 0
+    with progress("upgrading", len(ids)) as advance:
+        for written in upgrade(suite, ids, jobs):
+            count += written
+            advance("")
+    click.echo(f"{suite.folder}: {count} upgraded, {len(ids) - count} left as they are")

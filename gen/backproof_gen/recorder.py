@@ -7,6 +7,7 @@ import numpy as np
 
 import backproof
 from backproof.generate.calibration import Refused, calibrate
+from backproof.generate.element_scales import with_element_scales
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 from backproof.judge.finite_difference import Line, isolate
@@ -40,7 +41,7 @@ class Recorder:
                 expected[number] = _planned(steps[number] | placement_tensors(case, step), names)
                 if step.differentiates:
                     self._confirm_gradients(isolate(whole, steps, number), steps[number], number)
-        golden = calibrate(case, expected)
+        golden = with_element_scales(calibrate(case, expected))
         second = judge(golden, replay(self._numpy, case, "float64"), "float64")
         if second.status != "pass":
             raise Refused(f"the NumPy backend disagrees with Keras: {second.message}")

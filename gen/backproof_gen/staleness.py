@@ -3,16 +3,20 @@
 Last bits differ between processors and scales are estimates, so equal does not mean identical.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from backproof.generate.calibration import unsuitability
 from backproof.judge.targets import targets
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
-from backproof.tensors.arrays import Tensors
+from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.dtypes import HALF, SMALLEST_NORMAL
 
 SCALE_FACTOR = 3.0
+ELEMENT_SHARE = 0.25
+"""So many elements' scales may differ by that factor, as a kink's side can change many."""
 BORDERLINE = 1.6
 """Within this factor of its limit, a 16-bit dtype may be offered or not."""
 
@@ -30,7 +34,7 @@ def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
     if any(stored.expected[n].keys() != tensors.keys() for n, tensors in fresh.expected.items()):
         return "stale", "it does not hold the tensors that the case declares"
 
-    for target in targets(fresh, "float64"):
+    for target in targets(replace(fresh, element_scales={}), "float64"):
         where = f"step {target.step}: {target.name}"
         if (ratio := target.worst(stored.expected[target.step][target.name])) > 1:
             return "differs", f"{where} is off by {ratio:.3g} times the float64 tolerance"
@@ -38,10 +42,21 @@ def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
         if max(scales) > SCALE_FACTOR * min(scales) + SMALLEST_NORMAL["float32"]:
             return "differs", f"{where} has the scale {scales[0]:.3g}, but measures {scales[1]:.3g}"
 
+    for dtype in stored.element_scales.keys() & fresh.element_scales.keys():
+        old, new = (_codes(golden, dtype, fresh) for golden in (stored, fresh))
+        if np.mean(abs(old - new) > 4 * np.log2(SCALE_FACTOR)) > ELEMENT_SHARE:
+            return "differs", f"its elements' scales in {dtype} are not those that it measures"
+
     for dtype in sorted(set(stored.dtypes) ^ set(fresh.dtypes)):
         if dtype not in HALF or not 1 / BORDERLINE < unsuitability(fresh, dtype) < BORDERLINE:
             return "differs", f"it should {'not ' * (dtype in stored.dtypes)}be offered in {dtype}"
     return None
+
+
+def _codes(golden: Golden, dtype: str, order: Golden) -> Array:
+    codes = golden.element_scales[dtype]
+    rows = [codes[step][name] for step, tensors in order.expected.items() for name in tensors]
+    return np.concatenate(rows).astype(int)
 
 
 def _equal(a: Tensors, b: Tensors) -> bool:

@@ -21,7 +21,8 @@ class _NoAnswer(Exception):
 
 def check_own_gradients(failure: Failure, rerun: Callable[[Case, str], Replay]) -> str:
     dtype = failure.result.dtype
-    if failure.first is None or failure.phase != "backward" or dtype not in STEPS:
+    judged_in = failure.golden.judged_in(failure.tensor, dtype)
+    if failure.first is None or failure.phase != "backward" or judged_in not in STEPS:
         return ""
     number = failure.first[0].step
     gradients, expected = failure.replay.steps[number], failure.golden.expected[number]

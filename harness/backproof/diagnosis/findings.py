@@ -14,6 +14,7 @@ from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.location import PASSES, where
 from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
+from backproof.diagnosis.precision import low_precision
 from backproof.diagnosis.relations import relation
 from backproof.faults import FAULTS
 from backproof.interface.replay import Replay
@@ -44,8 +45,8 @@ def diagnose(
     """
     conditions = Conditions(evidence)
     with np.errstate(all="ignore"):  # wrong numbers may be of any size
-        groups, note = _by_cause(evidence, conditions, seconds)
-        findings, reruns = [], 0
+        groups, rounding, note = _by_cause(evidence, conditions, seconds)
+        findings, reruns = [rounding] if rounding else [], 0
         for failures, cause in groups:
             finding = _finding(failures, cause, conditions, note)
             if rerun and reruns < RERUN_FINDINGS:
@@ -64,8 +65,8 @@ def diagnose(
 
 def _by_cause(
     evidence: Evidence, conditions: Conditions, seconds: float
-) -> tuple[list[Group], str]:
-    """The groups, the largest first, and what went wrong in looking for unnamed ones' causes."""
+) -> tuple[list[Group], Finding | None, str]:
+    """The groups, the largest first; any finding of low precision; and what went wrong."""
     causes: list[Cause] = []
     unexplained, note = evidence.failures, ""
     try:
@@ -73,7 +74,10 @@ def _by_cause(
     except Exception as error:
         note = mishap(error)
     groups: list[Group] = [(cause.confirmed + cause.presumed, cause) for cause in causes]
+    rounding = None
     try:
+        if rounding := low_precision(unexplained):
+            unexplained = [f for f in unexplained if f.result.key not in rounding.results]
         groups += [(group, None) for group in _group(unexplained, conditions)]
     except Exception as error:
         note = note or mishap(error)
@@ -81,7 +85,7 @@ def _by_cause(
         for failure in unexplained:
             families[failure.result.family].append(failure)
         groups += [(group, None) for group in families.values()]
-    return sorted(groups, key=lambda group: -len(group[0])), note
+    return sorted(groups, key=lambda group: -len(group[0])), rounding, note
 
 
 def _finding(

@@ -40,7 +40,7 @@ def where(failure: Failure) -> str:
         ):
             wrong = target.ratios(actual) > 1
             # Where the right value is zero, many wrong kernels are right by accident.
-            informative = wrong | (abs(target.expected) > target.absolute)
+            informative = wrong | (abs(target.expected) > target.tolerances())
             if patterns := list(_patterns(wrong, informative, *_axes(failure, target.name))):
                 subject = "" if target is first else f"{target.name} is wrong "
                 notes.append(subject + " and ".join(patterns))

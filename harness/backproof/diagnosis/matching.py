@@ -102,14 +102,15 @@ def _fit_on(given: Sequence[tuple[Target, Array]], predicted: Replay, failure: F
         faulty = faulty.astype(np.float64)
         if not np.isfinite(faulty).all():
             return Fit.MISMATCH if np.isfinite(actual).all() or to_backend > 1 else Fit.UNKNOWN
-        held_in = golden.case.dtype_of(target.name, dtype)
+        held_in = golden.judged_in(target.name, dtype)
         # Both are noisy runs, and the fault may have made the values larger than the scale.
         scale = max(golden.scales[target.step][target.name], float(abs(faulty).max(initial=0)))
         allowed = STANDARD.absolute(held_in, scale) * (1 if held_in in HALF else 4)
         to_backend = max(to_backend, _gap(actual, faulty) / allowed)
         gap = _gap(target.expected, faulty)
         to_golden = max(to_golden, gap / allowed)
-        error = max(error, gap / (target.absolute or allowed))
+        measurable = target.absolute and faulty.shape == target.expected.shape
+        error = max(error, target.worst(faulty) if measurable else gap / allowed)
         if to_backend > 1 and error > 1:
             return Fit.MISMATCH
     if to_backend > 1 or error < 0.5:

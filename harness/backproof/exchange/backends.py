@@ -24,8 +24,16 @@ UNSUPPORTED = 77
 class CommandBackend(Backend):
     """Runs `PROGRAM REQUEST RESPONSE` for each case, without a shell."""
 
-    def __init__(self, command: str, /, scope: Scope = "training", features: str = "") -> None:
+    def __init__(
+        self,
+        command: str,
+        /,
+        scope: Scope = "training",
+        features: str = "",
+        matmul_precision: str = "float32",
+    ) -> None:
         self.scope, self.supported_features = scope, split_features(features)
+        self.matmul_precision = matmul_precision
         words = split_command(command)
         if not words or not (program := shutil.which(words[0])):
             raise BackproofError(f"cmd:{command} names no program that can be run")
@@ -52,11 +60,19 @@ class CommandBackend(Backend):
 class ResultsBackend(Backend):
     """Reads responses that were made elsewhere."""
 
-    def __init__(self, folder: str, /, scope: Scope = "training", features: str = "") -> None:
+    def __init__(
+        self,
+        folder: str,
+        /,
+        scope: Scope = "training",
+        features: str = "",
+        matmul_precision: str = "float32",
+    ) -> None:
         self.scope, self.folder = scope, Path(folder).expanduser()
         if not folder or not self.folder.is_dir():
             raise BackproofError(f"there is no folder of responses at {folder!r}")
         self.supported_features = split_features(features) or read_label(self.folder).features
+        self.matmul_precision = matmul_precision
 
     def run(self, case: Case, dtype: str) -> Iterator[Tensors]:
         name = file_name(case.id, dtype, "response")

@@ -16,7 +16,9 @@ KEY = "backproof"
 class Allowance(Struct, frozen=True):
     """How one expected tensor is judged."""
 
-    tolerance: Annotated[float, Meta(description="The largest absolute error that passes.")]
+    tolerance: Annotated[
+        float, Meta(description="One tolerance for all elements, by edition 1's rule.")
+    ]
     required: bool
 
 

@@ -63,6 +63,7 @@ def encode_request(case: Case, dtype: str, expected: Iterable[Target] = ()) -> b
     for target in expected:
         name = f"{target.step}/{target.name}"
         tensors[f"expected/{name}"] = np.asarray(target.expected, order="C")
+        tensors[f"tolerance/{name}"] = np.array(target.tolerances(), order="C")
         allowances[name] = Allowance(target.absolute, target.required)
     message = {
         "format": FORMAT,

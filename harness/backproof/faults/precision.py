@@ -65,7 +65,8 @@ FAULTS = (
     Fault(
         id="matmul-in-tf32",
         explanation="Float32 matrix products round their factors to TF32's 11 significant bits.",
-        hint="Turn TF32 off for the check: in PyTorch, allow_tf32 for both matmul and cuDNN.",
+        hint="Turn TF32 off for the check: in PyTorch, allow_tf32 for both matmul and cuDNN. "
+        "Or declare matmul_precision = 'tf32'.",
         source="The TF32 mode of NVIDIA's tensor cores",
         **_factors_rounded(_to_tf32),
         dtypes=("float32",),
@@ -73,7 +74,8 @@ FAULTS = (
     Fault(
         id="matmul-in-bfloat16",
         explanation="Float32 matrix products round their factors to bfloat16.",
-        hint="Turn off autocasting, and ask for the highest matrix-product precision.",
+        hint="Turn off autocasting, and ask for the highest matrix-product precision. "
+        "Or declare matmul_precision = 'bfloat16'.",
         source="Automatic mixed precision, and the default precision of TPUs",
         **_factors_rounded(lambda x: x.astype(numpy_dtype("bfloat16"))),
         dtypes=("float32",),

@@ -19,7 +19,7 @@ from backproof.system.suggestions import did_you_mean
 from backproof.tensors.names import CASE_ID
 
 FORMAT = 2
-"""Format 2 adds `edition`, `ops_other_than` and `[failures]`; other files stay at 1."""
+"""Format 2 adds `edition`, `matmul_precision`, `ops_other_than` and `[failures]`."""
 MAX_BYTES = 4 << 20
 MAX_GLOB = 256
 MAX_KEY_PARTS = 16
@@ -33,6 +33,7 @@ _CHOICES = {
     "dtypes": "float32, float64, float16, bfloat16",
     "status": "fail, unsupported, error, crash, timeout",
     "scope": "training, forward, placement",
+    "matmul_precision": "float32, tf32, bfloat16",
     "edition": 'the numbers from 1 up and "latest"',
 }
 
@@ -40,6 +41,7 @@ _CHOICES = {
 class Head(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: Literal[1, 2] = 1
     scope: Literal["training", "forward", "placement"] = "training"
+    matmul_precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     edition: Annotated[int, msgspec.Meta(ge=1)] | Literal["latest"] = 1
 
 
@@ -66,6 +68,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
 class Baseline:
     path: Path
     scope: str
+    matmul_precision: str
     edition: int | None
     """None to follow the goldens' latest."""
     head: Block
@@ -120,7 +123,17 @@ def parse_baseline(text: str, path: Path, encoding: str = "utf-8") -> Baseline:
         line = whole.line_of("expect")
         raise BackproofError(f"{path}, line {line}: each entry must start with [[expect]]")
     entries = [(_convert(t, Entry, b, path), b) for t, b in zip(tables, blocks, strict=True)]
-    return Baseline(path, settings.scope, edition, head, entries, failures, encoding, newline)
+    return Baseline(
+        path,
+        settings.scope,
+        settings.matmul_precision,
+        edition,
+        head,
+        entries,
+        failures,
+        encoding,
+        newline,
+    )
 
 
 def _without_failures(blocks: list[Block]) -> list[Block]:

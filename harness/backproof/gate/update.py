@@ -53,8 +53,9 @@ def update_baseline(
         gate = Gate(old, ids)
         # Narrowing turns the gate off for cases that this run never saw, so a person must ask.
         in_use = bool(old.entries or "scope" in tomlkit.parse(old.head.text))
-        if in_use and (problems := gate.narrowed(report.scope)):
-            raise BackproofError(f"{problems[0]}. If that is meant, change `scope` there first.")
+        for key, problem in gate.narrowed(report.scope, report.matmul_precision).items():
+            if in_use:
+                raise BackproofError(f"{problem}. If that is meant, change `{key}` there first.")
         full = len(selected) + report.left_out == len(ids)
         gated = {id for id in ids if in_use and edition_of(id) <= (old.edition or report.edition)}
         gate = revise_missing_ops(gate, report.results, dtypes if full else (), gated)
@@ -88,8 +89,11 @@ class _Update:
         head = _with_setting(self.old.head.text, "scope", self.report.scope)
         if raised := self.old.edition and self.old.edition < self.report.edition:
             head = _with_setting(head, "edition", self.report.edition)
+        if declared := self.old.matmul_precision != self.report.matmul_precision:
+            head = _with_setting(head, "matmul_precision", self.report.matmul_precision)
         by_op = any(not entry.cases for entry, _ in self.old.entries)
-        texts = [_with_setting(head, "format", FORMAT) if failures or raised or by_op else head]
+        later = failures or raised or declared or by_op
+        texts = [_with_setting(head, "format", FORMAT) if later else head]
         for entry, block in self.old.entries:
             more = set()
             if entry.status == ("unsupported",) and entry.strict and entry.cases:

@@ -11,6 +11,7 @@ from backproof.gate.extents import worsening
 from backproof.gate.globs import IdIndex
 from backproof.results.case import Result
 from backproof.results.run import Report
+from backproof.tensors.dtypes import PRECISIONS
 
 
 class Gate:
@@ -34,10 +35,11 @@ class Gate:
         return [pair for pair in entries if result.dtype in pair[0].dtypes]
 
     def apply(self, report: Report) -> Report:
+        narrowed = self.narrowed(report.scope, report.matmul_precision)
         return replace(
             report,
             baseline=str(self.baseline.path),
-            problems=[*self.narrowed(report.scope), *self.dead_globs()],
+            problems=[*narrowed.values(), *self.dead_globs()],
             results=list(map(self.judge, report.results)),
         )
 
@@ -75,11 +77,18 @@ class Gate:
             return "its error can no longer be measured"
         return worsening(known, result.extent, (result.divergence or result.extent).step)
 
-    def narrowed(self, scope: str) -> list[str]:
-        path, expected = self.baseline.path, self.baseline.scope
-        if scope in ("training", expected):
-            return []
-        return [f"the backend's scope is now {scope}, but {path} expects {expected}"]
+    def narrowed(self, scope: str, precision: str) -> dict[str, str]:
+        """The settings in which the backend is now judged less strictly, each with a message."""
+        old, digits = self.baseline, list(PRECISIONS).index
+        changes = {
+            "scope": (scope, scope not in ("training", old.scope)),
+            "matmul_precision": (precision, digits(precision) > digits(old.matmul_precision)),
+        }
+        return {
+            key: f"the backend's {key} is now {now}, but {old.path} expects {getattr(old, key)}"
+            for key, (now, looser) in changes.items()
+            if looser
+        }
 
     def dead_globs(self) -> list[str]:
         path = self.baseline.path

@@ -48,7 +48,33 @@ class NoisyArithmetic(Arithmetic):
         return self.round(y + error)
 
 
-def noisy_replay(case: Case, dtype: str, run: int) -> Replay:
+class Jittered(NoisyArithmetic):
+    """Each value that a kernel may store is also off by up to 1 ulp."""
+
+    def round(self, x: Array) -> Array:
+        error = (2 * self.random.random(np.shape(x), np.float32) - 1) * self.eps
+        return super().round(x + x * error)
+
+
+class HardwareTanh(Jittered):
+    """NVIDIA's `tanh.approx.f32`, which cuDNN calls in float32.
+
+    That instruction's error is a bound, not a rounding, so it needs less than float32's K of room.
+    With a quarter of it here, it is allowed eight times over.
+    """
+
+    ABSOLUTE, RELATIVE, SHARE = 7.5e-6, 1.04e-5, 1 / 4
+
+    def tanh(self, z: Array) -> Array:
+        y = super().tanh(z)
+        bound = self.SHARE * np.minimum(self.RELATIVE * abs(y), self.ABSOLUTE)
+        signs = self.random.integers(0, 2, y.shape) * 2 - 1
+        return self.load(y + bound * signs)
+
+
+def noisy_replay(
+    case: Case, dtype: str, run: int, arithmetic: type[NoisyArithmetic] = NoisyArithmetic
+) -> Replay:
     """Replay with inputs and weights off by up to 1 ulp, and with noisy primitives."""
     random = np.random.default_rng(seed_of(case.id, dtype, run))
     masks = {
@@ -67,6 +93,6 @@ def noisy_replay(case: Case, dtype: str, run: int) -> Replay:
         return np.asarray(value * (1 + eps * random.uniform(-1, 1, value.shape)))
 
     backend = NumpyBackend()
-    backend.arithmetic = lambda held_in: NoisyArithmetic(held_in, random, (-1) ** run)
+    backend.arithmetic = lambda held_in: arithmetic(held_in, random, (-1) ** run)
     with np.errstate(all="ignore"):
         return replay(backend, map_arrays(case, jitter), dtype)

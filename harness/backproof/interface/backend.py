@@ -19,6 +19,8 @@ class Backend(ABC):
     """A run in any other dtype is reported as unsupported."""
     version: str = ""
     """Shown in reports: usually the name and version of the framework."""
+    matmul_precision: str = "float32"
+    """`tf32` or `bfloat16`, if matrix products in a float32 run round their factors to that."""
     supported_features: tuple[str, ...] = ()
     """Names or globs of later releases' features. A case that needs another is not sent."""
 

@@ -18,7 +18,7 @@ from backproof.system.errors import BackproofError
 from backproof.system.scripts import import_file, summarise
 from backproof.system.scripts.search_path import search_first
 from backproof.system.suggestions import did_you_mean
-from backproof.tensors.dtypes import DTYPES
+from backproof.tensors.dtypes import DTYPES, PRECISIONS
 
 GROUP = "backproof.backends"
 # Named, not imported: they are only loaded when they are asked for.
@@ -133,6 +133,7 @@ def _validate(name: str, backend: Backend) -> None:
     listed: list[tuple[str, Any, Any]] = [
         ("scope", [backend.scope], get_args(Scope)),
         ("dtypes", backend.dtypes, DTYPES),
+        ("matmul_precision", [backend.matmul_precision], PRECISIONS),
     ]
     if isinstance(backend, TableBackend):
         listed += [("ops", backend.ops, OPS), ("optimizers", backend.optimizers, OPTIMIZERS)]

@@ -56,7 +56,9 @@ def judge_against(
             )
             return unjudged("fail", message=problem, output=theirs.output)
         expected = value.astype(np.float64)
-        wanted.append(replace(target, expected=expected, absolute=factor * target.absolute))
+        by_code = None if target.by_code is None else factor * target.by_code
+        absolute = factor * target.absolute
+        wanted.append(replace(target, expected=expected, absolute=absolute, by_code=by_code))
     result = judge_targets(golden, wanted, replay, dtype, scope)
     if result.divergence is None:
         return result

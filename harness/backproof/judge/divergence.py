@@ -25,7 +25,7 @@ def locate(target: Target, actual: Array, growth: dict[int, float]) -> Divergenc
         index=index,
         actual=finite(float(actual[index])),
         expected=expected,
-        tolerance=target.absolute + target.relative * abs(expected),
+        tolerance=float(target.tolerances()[index]),
         wrong=int((ratios > 1).sum()),
         shape=ratios.shape,
         heat=_heat(ratios),

@@ -3,9 +3,19 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from backproof.model.case import Case
 from backproof.model.plan import StepPlan, Survey, survey
-from backproof.tensors.arrays import Tensors
+from backproof.tensors.arrays import Array, Tensors
+
+SHARES = 2.0 ** ((np.arange(256) - 128) / 4)
+"""An element's scale over its tensor's, for each byte that can stand for it: quarter octaves."""
+
+
+def encode_scales(scales: Array, whole: float) -> Array:
+    """Round up to the next of `SHARES`, and return its index."""
+    return np.asarray(np.searchsorted(SHARES[:-1] * whole, scales), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +28,14 @@ class Golden:
     dtypes: tuple[str, ...]
     """The dtypes in which the case is sharp and stable."""
     provenance: dict[str, str] = field(default_factory=dict)
+    element_scales: dict[str, dict[int, Tensors]] = field(default_factory=dict)
+    """For each dtype, step and tensor, flat, as `encode_scales` gives them. Format 1 has none."""
+    float32_as: str = "float32"
+    """The dtype whose tolerance a float32 run gets. It is not stored."""
+
+    def judged_in(self, tensor: str, dtype: str) -> str:
+        """The dtype whose tolerance a tensor gets in a run."""
+        return self.float32_as if dtype == "float32" else self.case.dtype_of(tensor, dtype)
 
     @cached_property
     def survey(self) -> Survey:

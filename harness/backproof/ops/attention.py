@@ -27,6 +27,7 @@ class Attention(Op, frozen=True, kw_only=True):
         "value": Tensor(("batch", "keys", "values")),
         "lengths": Tensor(("batch",), "index", optional=True, note="each from 1 to keys"),
     }
+    multiplies: ClassVar = True
     outputs: ClassVar = {"y": Tensor(("batch", "queries", "values"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
@@ -64,6 +65,7 @@ class Biaffine(Op, frozen=True, kw_only=True):
         "other": Tensor(("batch", "s", "others")),
     }
     weights: ClassVar = {"kernel": Tensor(("units", "features + x_bias", "others + other_bias"))}
+    multiplies: ClassVar = True
     outputs: ClassVar = {"y": Tensor(("batch", "units", "t", "s"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:

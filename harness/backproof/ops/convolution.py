@@ -39,6 +39,7 @@ class Window(Op, frozen=True, kw_only=True):
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
+    multiplies: ClassVar = True
     family: ClassVar = "Convolutions"
     inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"))}
     outputs: ClassVar = {"y": Tensor(("batch", "...", "filters"))}
@@ -211,6 +212,7 @@ class RowConv(Op, frozen=True, kw_only=True):
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
     inputs: ClassVar = {"x": Tensor(SEQUENCE)}
+    multiplies: ClassVar = True
     weights: ClassVar = {"kernel": Tensor(("context", "features"))}
     outputs: ClassVar = {"y": Tensor(SEQUENCE)}
 

@@ -74,6 +74,8 @@ class Op(Options, frozen=True):
     weights: ClassVar[dict[str, Tensor]] = {}
     carries: ClassVar[dict[str, str]] = {}
     """For each input that can be carried over, the previous step's output that fills it."""
+    multiplies: ClassVar[bool] = False
+    """Whether it has matrix products, which hardware may compute at a lower precision."""
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         """Derive all shapes from those of the given inputs, or raise `ValueError`."""

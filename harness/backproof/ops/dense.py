@@ -20,6 +20,7 @@ class Dense(Op, frozen=True, kw_only=True):
 
     inputs: ClassVar = {"x": Tensor(("...", "features"))}
     weights: ClassVar = {"kernel": Tensor(("features", "units")), "bias": Tensor(("units",))}
+    multiplies: ClassVar = True
     outputs: ClassVar = {"y": Tensor(("...", "units"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:

@@ -84,6 +84,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
         ),
         "h_n": Tensor(STATE),
     }
+    multiplies: ClassVar = True
     carries: ClassVar = {"h0": "h_n"}
 
     def __post_init__(self) -> None:

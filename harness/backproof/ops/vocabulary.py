@@ -81,6 +81,7 @@ class HSigmoid(Op, frozen=True, kw_only=True):
         "kernel": Tensor(("classes - 1", "features")),
         "bias": Tensor(("classes - 1",)),
     }
+    multiplies: ClassVar = True
     outputs: ClassVar = {"y": Tensor(("batch", "1"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:

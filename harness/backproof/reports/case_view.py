@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from backproof.judge.sharpness import sharpness
-from backproof.judge.targets import targets
+from backproof.judge.targets import Target, targets
 from backproof.model.golden import Golden
 from backproof.reports.terminal import plain_table
 from backproof.system.errors import BackproofError
@@ -37,7 +37,7 @@ def print_case(golden: Golden, dtype: str, console: Console) -> None:
             _shape(target.expected),
             ", ".join(notes),
             f"{abs(target.expected).max():.3g}",
-            f"{target.absolute:.2e}" if target.absolute else "exact",
+            _tolerance(target),
         )
     console.print()
     console.width = max(console.width, 160)  # a folded name cannot be searched for
@@ -63,6 +63,11 @@ def _given(golden: Golden) -> Iterator[tuple[str, str, Array]]:
     for number in golden.expected:
         tensors = golden.case.steps[number].tensors
         yield from ((str(number), name, value) for name, value in tensors.items())
+
+
+def _tolerance(target: Target) -> str:
+    least, most = (f"{pick(target.tolerances()):.2e}" for pick in (np.min, np.max))
+    return "exact" if not target.absolute else most if least == most else f"{least} to {most}"
 
 
 def _shape(value: Array) -> Text:

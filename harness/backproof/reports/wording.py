@@ -14,6 +14,7 @@ _SCOPES = {"forward": "the forward pass was", "placement": "placements were"}
 def title(report: Report) -> str:
     notes = [report.version, *(f"{key}={value}" for key, value in report.options.items())]
     notes.append(f"scope: {report.scope}")
+    notes += [f"{report.matmul_precision} products"] * (report.matmul_precision != "float32")
     notes += [f"against {report.against}"] if report.against else []
     notes += [f"shard {shard.index}/{shard.count}" for shard in report.shards]
     notes += [f"baseline: {report.baseline}"] if report.baseline else []
@@ -57,6 +58,10 @@ def caveats(report: Report) -> Iterator[str]:
         elif gradients["absent"]:
             cases = {result.case for result in report.results if result.gradients == "absent"}
             yield f"no gradient was compared in {plural(len(cases), 'training case')}"
+    if report.matmul_precision != "float32":
+        yield f"float32 products were judged at the precision of {report.matmul_precision}"
+    elif report.declared_precision != "float32":
+        yield f"edition {report.edition} does not allow for {report.declared_precision} products"
     if report.against and report.baseline:
         yield f"against {report.against}, not the goldens"
     if override := report.tolerance.override():

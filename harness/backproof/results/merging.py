@@ -10,7 +10,7 @@ from backproof.system.errors import BackproofError
 
 _IDENTITY = ("backend", "version", "options", "against")
 """Reports that differ in one of these are set side by side."""
-_CONDITIONS = ("scope", "tolerance", "goldens", "baseline", "edition")
+_CONDITIONS = ("scope", "matmul_precision", "tolerance", "goldens", "baseline", "edition")
 """Reports of one backend must agree in these."""
 
 

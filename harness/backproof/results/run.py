@@ -35,6 +35,10 @@ class Report(Struct, frozen=True, kw_only=True, dict=True):
     scope: Literal["training", "forward", "placement"]
     version: str = ""
     options: dict[str, str] = {}
+    matmul_precision: str = "float32"
+    """The precision at which products in float32 were judged."""
+    declared_precision: str = "float32"
+    """The one that the backend declares, which an early edition does not honour."""
     tolerance: Tolerance = STANDARD
     goldens: str | None = None
     """The folder, if it is not the built-in one."""

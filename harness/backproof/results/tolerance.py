@@ -1,5 +1,7 @@
 """How far from a golden a right backend may be."""
 
+from typing import Any
+
 import msgspec
 
 from backproof.tensors.dtypes import EPS, SMALLEST_NORMAL
@@ -17,9 +19,13 @@ class Tolerance(msgspec.Struct, frozen=True, omit_defaults=True):
     rtol: float | None = None
     atol: float | None = None
 
-    def absolute(self, dtype: str, scale: float) -> float:
-        """The part of the tolerance that is the same for all elements of a tensor."""
-        if self.rtol is not None or self.atol is not None:
+    @property
+    def plain(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def absolute(self, dtype: str, scale: Any) -> Any:
+        """The part that does not depend on the expected value, for one scale or for an array."""
+        if self.plain:
             return self.atol or 0.0
         k = K[dtype] if self.k is None else self.k
         return k * EPS[dtype] * (scale + SMALLEST_NORMAL[dtype])

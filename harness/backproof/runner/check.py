@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from backproof.results.case import Finding, Result
 from backproof.results.run import Report
 from backproof.results.tolerance import STANDARD, Tolerance
+from backproof.runner.edition import JudgedSuite
 from backproof.runner.pipeline import DEPTH, pipelined
 from backproof.runner.pool import share
 from backproof.runner.session import DEFAULT_TIMEOUT, LocalSession, Session
@@ -62,7 +63,7 @@ class Run:
         if settings.shard:
             self.ids, self.shard = take_shard(self.ids, settings.dtypes, *settings.shard)
         self.scope: Scope = "training"
-        self.version = ""
+        self.version, self.precision, self.declared = "", "float32", "float32"
         self.results: list[Result] = []
         self.findings: list[Finding] = []
 
@@ -79,6 +80,9 @@ class Run:
 
             self.scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
             self.version = teams[0][0].version
+            declared = [session.matmul_precision for session in teams[0]]
+            self.suite = JudgedSuite(self.suite, self.selection.edition, *declared)
+            self.precision, self.declared = self.suite.precision, declared[0]
             evidence = Evidence(self.suite, self.scope)
             # Several workers keep each other busy, and a queue could leave one of them idle.
             depth = DEPTH if len(teams) == 1 and not self.settings.against else 1
@@ -99,6 +103,8 @@ class Run:
             tolerance=self.settings.tolerance,
             against=self.settings.against,
             timeout=self.settings.timeout,
+            matmul_precision=self.precision,
+            declared_precision=self.declared,
             edition=self.selection.edition,
             left_out=self.selection.left_out,
             shards=(self.shard,) if self.shard else (),

@@ -1,9 +1,15 @@
-"""Decide which edition a run checks."""
+"""Decide which edition a run checks, and give the goldens that edition's tolerance rule."""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from backproof.store.editions import ELEMENT_SCALES
 from backproof.store.suite import Suite
+from backproof.tensors.dtypes import PRECISIONS
+
+if TYPE_CHECKING:
+    from backproof.model.golden import Golden
 
 
 def offered_edition(suite: Suite, backends: Iterable[str | None]) -> int:
@@ -15,3 +21,21 @@ def offered_edition(suite: Suite, backends: Iterable[str | None]) -> int:
 
             editions.append(read_label(Path(folder).expanduser()).edition)
     return min(editions)
+
+
+class JudgedSuite(Suite):
+    """The goldens as a run of one edition judges a backend that declares this precision."""
+
+    def __init__(self, suite: Suite, edition: int, *declared: str) -> None:
+        """Of several backends, the one with the fewest digits decides."""
+        super().__init__(suite.folder)
+        self.manifest, self.by_element = suite.manifest, edition >= ELEMENT_SCALES
+        self.precision = max(declared, key=list(PRECISIONS).index) if self.by_element else "float32"
+
+    def load(self, id: str) -> "Golden":
+        from backproof.judge.precision import at_precision
+
+        golden = super().load(id)
+        if not self.by_element:
+            golden.element_scales.clear()
+        return at_precision(golden, self.precision)

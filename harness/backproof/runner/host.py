@@ -12,8 +12,8 @@ class Host:
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
         self._backend = load_backend(name, **options)
 
-    def describe(self) -> tuple[Scope, str]:
-        return self._backend.scope, str(self._backend.version)
+    def describe(self) -> tuple[Scope, str, str]:
+        return self._backend.scope, str(self._backend.version), self._backend.matmul_precision
 
     def replay(self, case: Case, dtype: str) -> Replay:
         return replay(self._backend, case, dtype)

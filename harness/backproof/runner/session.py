@@ -44,9 +44,9 @@ class Session:
         self._warm = False
 
     @cached_property
-    def _description(self) -> tuple[Scope, str]:
+    def _description(self) -> tuple[Scope, str, str]:
         try:
-            description: tuple[Scope, str] = self._worker.call("describe")
+            description: tuple[Scope, str, str] = self._worker.call("describe")
         except Lost as lost:
             raise BackproofError(f"backend {self.name} did not start: {lost}") from None
         return description
@@ -58,6 +58,10 @@ class Session:
     @property
     def version(self) -> str:
         return self._description[1]
+
+    @property
+    def matmul_precision(self) -> str:
+        return self._description[2]
 
     def submit(self, case: Case, dtype: str) -> None:
         """Queue a replay, which `collect` returns in its turn."""

@@ -1,7 +1,7 @@
 """A golden as the bytes of its file, and back. docs/goldens.md describes the format."""
 
 from collections.abc import Mapping
-from itertools import product
+from itertools import accumulate, pairwise, product
 from typing import TypeVar
 
 import msgspec
@@ -55,20 +55,24 @@ def encode(golden: Golden) -> bytes:
     case = golden.case
     arrays = {_dataset("initial", name): value for name, value in case.initial.items()}
     contents = Contents(
-        FORMAT,
+        FORMAT if golden.element_scales else 1,
         golden.dtypes,
         golden.provenance,
         initial=list(arrays),
         given=_stack("given", {n: step.tensors for n, step in enumerate(case.steps)}, arrays),
         expected=_stack("expected", golden.expected, arrays),
     )
-    scales = [golden.scales[n][_tensor(s.dataset)] for s in contents.expected for n in s.steps]
-    arrays["scales"] = np.array(scales, np.float64)
+    places = _places(contents)
+    arrays["scales"] = np.array([golden.scales[n][name] for n, name in places], np.float64)
+    if golden.element_scales:
+        codes = (golden.element_scales[dtype] for dtype in golden.dtypes)
+        rows = [np.concatenate([one[n][name].ravel() for n, name in places]) for one in codes]
+        arrays["element_scales"] = np.stack(rows)
     for name, value in (("spec", _plain(spec_of(case))), ("contents", contents)):
         arrays[name] = np.array(msgspec.json.encode(value))
         at_most(MAX_JSON, arrays[name].nbytes, f"bytes in the {name} of {case.id}")
     body = pack(arrays)
-    return seal_of(body) + body
+    return seal_of(body, contents.format) + body
 
 
 def _plain(spec: Spec) -> object:
@@ -102,8 +106,9 @@ def decode(data: bytes) -> Golden:
         given = _unstack(datasets, contents.given, len(spec.steps))
         expected = _unstack(datasets, contents.expected, len(spec.steps))
         flat = _numbers(datasets, "scales")
+        codes = datasets["element_scales"] if contents.format > 1 else None
 
-    places = [pair for s in contents.expected for pair in product(s.steps, [_tensor(s.dataset)])]
+    places = _places(contents)
     if flat.shape != (len(places),) or (flat < 0).any():
         raise Unreadable("its scales are not one size for each expected tensor")
     if not contents.dtypes or not set(contents.dtypes) <= set(DTYPES):
@@ -120,7 +125,28 @@ def decode(data: bytes) -> Golden:
         raise Unreadable(f"invalid spec: {error}") from None
     for (number, name), scale in zip(places, flat.tolist(), strict=True):
         golden.scales.setdefault(number, {})[name] = scale
+    if codes is not None:
+        golden.element_scales.update(_element_scales(golden, places, codes))
     return golden
+
+
+def _places(contents: Contents) -> list[tuple[int, str]]:
+    """The step and name of each expected tensor, in the order in which scales are stored."""
+    return [pair for s in contents.expected for pair in product(s.steps, [_tensor(s.dataset)])]
+
+
+def _element_scales(
+    golden: Golden, places: list[tuple[int, str]], codes: Array
+) -> dict[str, dict[int, Tensors]]:
+    ends = list(accumulate(golden.expected[number][name].size for number, name in places))
+    if codes.dtype != np.uint8 or codes.shape != (len(golden.dtypes), ends[-1]):
+        raise Unreadable("its element scales are not one byte for each dtype and expected element")
+    found: dict[str, dict[int, Tensors]] = {}
+    for dtype, row in zip(golden.dtypes, codes, strict=True):
+        steps = found[dtype] = {number: {} for number in golden.expected}
+        for (number, name), (start, end) in zip(places, pairwise([0, *ends]), strict=True):
+            steps[number][name] = row[start:end]
+    return found
 
 
 def _spec(datasets: Datasets) -> Spec:

@@ -8,6 +8,8 @@ from backproof.system.files import read_bytes, write_atomically
 
 NAME = "EDITIONS.txt"
 MAX_BYTES = 16 << 20
+ELEMENT_SCALES = 3
+"""From this edition on, elements have their own scales, and a declared precision counts."""
 
 
 class Editions:
@@ -23,7 +25,7 @@ class Editions:
                 self._joined[found[2]] = int(found[1])
             elif line.strip()[:1] not in ("", "#"):
                 raise BackproofError(f"{self.path}, line {number}: not an edition and a case id")
-        self.latest = max(self._joined.values(), default=1)
+        self.latest = max([ELEMENT_SCALES, *self._joined.values()])
         self._next = self.latest + 1
 
     def of(self, id: str) -> int:

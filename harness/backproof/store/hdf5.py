@@ -23,6 +23,7 @@ _NUMBERS: dict[bytes, np.dtype[Any]] = {
     bytes.fromhex("11203f000800000000004000340b0034ff030000"): np.dtype("<f8"),
     bytes.fromhex("11201f000400000000002000170800177f000000"): np.dtype("<f4"),
     bytes.fromhex("100800000800000000004000"): np.dtype("<i8"),
+    bytes.fromhex("100000000100000000000800"): np.dtype("u1"),
 }
 _HEADER = re.compile(
     rb"OHDR\x02\x01..\x01..\x00\x02(?P<rank>.)\x01\x01(?P<sizes>(?:.{16}){1,16}?)"

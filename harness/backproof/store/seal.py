@@ -9,7 +9,8 @@ import re
 
 from backproof.system.errors import NewerFormat
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds a scale for each element. A golden without them is written in format 1."""
 SIZE = 512
 _VERSION = re.compile(rb"backproof golden\nformat (\d{1,9})\n")
 _SEAL = re.compile(_VERSION.pattern + rb"bytes (\d{1,15})\nsha256 [0-9a-f]{64}\n")
@@ -19,9 +20,9 @@ class Unreadable(Exception):
     """The bytes are not a golden that this release can read."""
 
 
-def seal_of(body: bytes | memoryview) -> bytes:
+def seal_of(body: bytes | memoryview, version: int) -> bytes:
     digest = hashlib.sha256(body).hexdigest()
-    text = f"backproof golden\nformat {FORMAT}\nbytes {SIZE + len(body)}\nsha256 {digest}\n"
+    text = f"backproof golden\nformat {version}\nbytes {SIZE + len(body)}\nsha256 {digest}\n"
     return text.encode().ljust(SIZE, b"\0")
 
 
@@ -45,6 +46,6 @@ def unseal(data: bytes) -> memoryview:
     if len(data) < int(seal[2]):
         raise Unreadable(f"truncated to {len(data)} of {int(seal[2])} bytes. {restore}")
     body = memoryview(data)[SIZE:]
-    if data[:SIZE] != seal_of(body):
+    if data[:SIZE] != seal_of(body, int(seal[1])):
         raise Unreadable(f"damaged: its SHA-256 checksum does not match. {restore}")
     return body

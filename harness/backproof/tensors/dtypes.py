@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 HALF = ("float16", "bfloat16")
+PRECISIONS = {"float32": "float32", "tf32": "float16", "bfloat16": "bfloat16"}
+"""What the factors of float32 products may be rounded to, and the dtype with as many digits."""
 
 EPS = {"float32": 2.0**-23, "float64": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 SMALLEST_NORMAL = {

@@ -18,7 +18,7 @@ from backproof.judge.comparison import judge
 from backproof.reports.wording import explanation, left_out_note, rerun_command
 from backproof.results.case import Result
 from backproof.results.run import Report
-from backproof.runner.edition import offered_edition
+from backproof.runner.edition import JudgedSuite, offered_edition
 from backproof.runner.session import DEFAULT_TIMEOUT, Session
 from backproof.store.selection import Selection, select_cases
 from backproof.store.suite import Suite
@@ -62,7 +62,7 @@ def conformance_tests(
         parameters = list(_parameters(suite, selection, dtypes, gate))
     except BackproofError as error:
         raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
-    run = _Run(backend, dict(options or {}), timeout, suite, gate)
+    run = _Run(backend, dict(options or {}), timeout, suite, selection.edition, gate)
 
     @pytest.mark.parametrize(("case", "dtype"), parameters)
     def test(request: pytest.FixtureRequest, case: str | None, dtype: str) -> None:
@@ -112,10 +112,11 @@ class _Run:
         options: dict[str, str],
         timeout: float,
         suite: Suite,
+        edition: int,
         gate: Gate | None,
     ) -> None:
         self.backend, self.options, self.timeout = backend, options, timeout
-        self.suite, self.gate = suite, gate
+        self.suite, self.edition, self.gate = suite, edition, gate
         self.session: Session | None = None
         self.broken = ""
         self.diagnosed = 0
@@ -124,7 +125,9 @@ class _Run:
     def test(self, request: pytest.FixtureRequest, case: str, dtype: str) -> None:
         try:
             session = self._session(request.config)
-            golden = self.suite.load(case)
+            golden = self.judged.load(case)
+            if dtype not in golden.dtypes:
+                pytest.skip(f"not offered with {self.judged.precision} products")
             replay = session.replay(golden.case, dtype)
             result = judge(golden, replay, dtype, session.scope)
         except BackproofError as error:
@@ -133,7 +136,7 @@ class _Run:
         self.compared = self.compared or result.status in plugin.COMPARED
         tallied = _ensure_plugin(request.config)
         if self.gate:
-            for problem in self.gate.narrowed(session.scope):
+            for problem in self.gate.narrowed(session.scope, self.judged.precision).values():
                 pytest.fail(problem, pytrace=False)
             result = self.gate.judge(result)
         if not (tallied or result.blocks or self._compares_any(request, session)):
@@ -142,7 +145,7 @@ class _Run:
             raise pytest.xfail.Exception(visible(result.reason), pytrace=False)
         if result.blocks:
             result = session.explain_crash(result, golden.case)
-            evidence = Evidence(self.suite, session.scope)
+            evidence = Evidence(self.judged, session.scope)
             evidence.add_failure(result, golden, replay)
             pytest.fail(self._explain(result, evidence, session), pytrace=False)
         if result.status == "unsupported":
@@ -156,7 +159,7 @@ class _Run:
                     continue
                 chosen: dict[str, Any] = item.callspec.params
                 if chosen["case"]:
-                    golden, dtype = self.suite.load(chosen["case"]), chosen["dtype"]
+                    golden, dtype = self.judged.load(chosen["case"]), chosen["dtype"]
                     result = judge(golden, session.replay(golden.case, dtype), dtype, session.scope)
                     if result.status in plugin.COMPARED:
                         self.compared = True
@@ -173,7 +176,7 @@ class _Run:
             stack.callback(setattr, self, "session", None)
             self.session = stack.enter_context(Session(self.backend, self.options, self.timeout))
             try:
-                self.session.scope  # noqa: B018 (waits for the backend to load)
+                self.judged = JudgedSuite(self.suite, self.edition, self.session.matmul_precision)
             except BackproofError as error:
                 self.broken = str(error)
                 raise

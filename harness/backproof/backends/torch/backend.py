@@ -79,6 +79,7 @@ class TorchBackend(OpBackend):
         self.mode = mode
         self.device = find_device(device)
         self.precision = cuda_precision(tf32, self.device)
+        self.matmul_precision = "tf32" if tf32 == "on" else "float32"
         self.dtypes = tuple(dtype for dtype in self.dtypes if has_dtype(self.device, dtype))
         if self.device.type == "cuda":
             self.version += f" on {torch.cuda.get_device_name(self.device)}, TF32 {tf32}"
