@@ -158,7 +158,7 @@ def test_an_interrupted_run_loses_no_golden(copy_goldens, tmp_path):
 def test_a_golden_of_a_newer_format_is_not_overwritten(cli, copy_goldens):
     folder = copy_goldens("optimizer/sgd")
     path = folder / "optimizer/sgd.h5"
-    path.write_bytes(path.read_bytes().replace(b"format 1\n", b"format 2\n", 1))
+    path.write_bytes(path.read_bytes().replace(b"format 2\n", b"format 3\n", 1))
     before = snapshot(folder)
     done = cli("record", "optimizer/sgd", *IN_FOLDER)
     assert done.returncode == 2

@@ -24,7 +24,7 @@ DAMAGE = {
     "truncated": lambda data: data[:2000],
     "empty": lambda data: b"",
     "Git LFS pointer": lambda data: POINTER,
-    "format version is 2": lambda data: data.replace(b"format 1\n", b"format 2\n", 1),
+    "format version is 3": lambda data: data.replace(b"format 2\n", b"format 3\n", 1),
     "invalid spec": with_unknown_loss,
 }
 

@@ -14,7 +14,7 @@ from backproof.model.case import spec_of
 from backproof.model.golden import Golden
 from backproof.store.codec import decode, encode
 from backproof.store.hdf5 import Datasets, pack, unpack
-from backproof.store.seal import SIZE, Unreadable, seal_of
+from backproof.store.seal import FORMAT, SIZE, Unreadable, seal_of
 from backproof_gen import case, optimizer, step
 
 ID = "model/rnn-classic-single"
@@ -41,7 +41,7 @@ def edited(data, tmp_path):
 
 
 def sealed(body):
-    return seal_of(body) + body
+    return seal_of(body, FORMAT) + body
 
 
 def put(file, name, value):

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 
 from backproof.store.hdf5 import pack
-from backproof.store.seal import seal_of
+from backproof.store.seal import FORMAT, seal_of
 
 
 def take_apart(path):
@@ -20,4 +20,4 @@ def reseal(parts):
     texts = {name: parts[name] for name in ("spec", "contents")}
     texts = {k: v if isinstance(v, bytes) else json.dumps(v).encode() for k, v in texts.items()}
     body = pack(parts | {name: np.array(text) for name, text in texts.items()})
-    return seal_of(body) + body
+    return seal_of(body, FORMAT) + body

@@ -12,7 +12,7 @@ from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.store.manifest import NAME
-from backproof.store.seal import SIZE, seal_of
+from backproof.store.seal import FORMAT, SIZE, seal_of
 from backproof.store.suite import Suite
 
 IDS = [
@@ -74,7 +74,7 @@ def test_damage_from_before_the_sealing_does_not_upset_hdf5(suite, tmp_path):
     id, random = IDS[0], Random(0)
     body = suite.path(id).read_bytes()[SIZE:]
     bodies = (spoilt_bytes(body, random) for _ in range(250))
-    read = Counter(bool(load(tmp_path, id, seal_of(bad) + bad)) for bad in bodies)
+    read = Counter(bool(load(tmp_path, id, seal_of(bad, FORMAT) + bad)) for bad in bodies)
     assert read[False] > read[True] > 0
 
 
