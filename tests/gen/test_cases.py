@@ -115,14 +115,14 @@ def tuples(values, size):
 
 
 def settings(suite, op):
-    """The value of every factor, for each case of the family that starts by training."""
+    """The value of every factor, for each case of one node that starts by training."""
     states, finals = ({"h0", "c0"}, {"h_n", "c_n"}) if op == "lstm" else ({"h0"}, {"h_n"})
     given = {frozenset(): "none", frozenset(states): "all"}
     seeded = {frozenset({"y", *finals}): "all", frozenset({"y"}): "y", frozenset(finals): "states"}
     rows = []
     for case in family(suite, op):
         first, options = case.steps[0], case.nodes[0].options
-        if first.differentiates:
+        if first.differentiates and len(case.nodes) == 1:
             found = {"gate_activation": "sigmoid", "reset_after": True, **options}
             found |= {name: options[name] > 0 for name in ("dropout", "recurrent_dropout")}
             found["lengths"] = "lengths" in first.inputs(op)
@@ -169,7 +169,7 @@ def test_each_rare_value_occurs_alone(suite, op):
 
 @pytest.mark.parametrize("op", CELLS)
 def test_every_subset_of_outputs_and_states_occurs(suite, op):
-    steps = [step for case in family(suite, op) for step in case.steps]
+    steps = [step for case in family(suite, op) if len(case.nodes) == 1 for step in case.steps]
     states = {"h0", "c0"} if op == "lstm" else {"h0"}
     assert len({frozenset(step.upstream(op)) for step in steps}) == 2 ** (len(states) + 1)
     assert len({frozenset(states & step.inputs(op).keys()) for step in steps}) == 2 ** len(states)
@@ -272,4 +272,7 @@ def test_models_use_every_cell_loss_and_rule(suite):
     pairs = {(node.op, case.loss) for case in models for node in case.nodes}
     assert pairs >= set(product(CELLS, LOSSES))
     assert {case.optimizer.kind for case in models} == set(OPTIMIZERS)
-    assert max(len(case.steps) for case in models) == 10
+    assert [case.id for case in models if len(case.steps) > 10] == [
+        "model/exportable-dense-adam-long"
+    ]
+    assert any(len(case.steps) == 10 for case in models)

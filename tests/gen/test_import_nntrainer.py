@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from backproof.backends.numpy import NumpyBackend
+from backproof.diagnosis.matching import would_fail
+from backproof.faults import CATALOGUE, FAULTS
 from backproof.generate.calibration import measure_scales
 from backproof.interface.replay import replay
 from backproof.model.case import spec_of
@@ -100,6 +102,7 @@ def test_our_models_survive_export_and_import(cli, check, bring, suite, tmp_path
     assert cli("export", "nntrainer", "model", "--out", "files").returncode == 0
     files = {path.name: path.read_bytes() for path in (tmp_path / "files").glob("*.info")}
     assert sum("classic" in name for name in files) == 12
+    assert sum("exportable" in name for name in files) == 13
     for name in files:
         imported = bring(tmp_path / "files" / name)
     assert check("numpy", "--goldens", "set", "--dtype", "all").returncode == 0
@@ -108,6 +111,31 @@ def test_our_models_survive_export_and_import(cli, check, bring, suite, tmp_path
     shown = cli("show", f"nntrainer/{NAME}", "--goldens", "set").stdout
     assert ("dtype=float32" in shown, "float64" in shown) == (True, False)
     assert check("numpy", "--goldens", "set", "--dtype", "float64").returncode == 2
+
+
+def test_the_exports_catch_every_fault_that_their_files_can_show(bring, suite, tmp_path):
+    assert not export_models(suite, suite.select(["model/exportable-*"]), tmp_path).left_out
+    for path in tmp_path.glob("*.info"):
+        imported = bring(path)
+    goldens = sorted(map(imported.load, imported.ids), key=lambda golden: len(golden.case.steps))
+    missed = set()
+    for fault in CATALOGUE:
+        dtype = "float32" if "float32" in fault.dtypes else "bfloat16"
+        reached = [one for one in goldens if dtype in one.dtypes and fault.applies(one.case)]
+        if reached and not any(would_fail(fault, one, dtype, "training") for one in reached):
+            missed.add(fault.id)
+    # An `.info` has no final state, and so no gradient of one that could be dropped.
+    assert missed == {"rnn-final-state-grad-dropped", "lstm-final-cell-grad-dropped"}
+
+
+@pytest.mark.parametrize("op", ["rnn", "lstm"])
+def test_the_old_dialect_shows_the_carry_that_its_commit_mends(bring, suite, tmp_path, op):
+    caught = {}
+    for name in (f"{op}-classic-batch", f"exportable-{op}-three-time-steps"):
+        export_models(suite, [f"model/{name}"], tmp_path, "bae6042f")
+        golden = bring(tmp_path / f"{name}.info").load(f"nntrainer/{name}")
+        caught[name] = would_fail(FAULTS["rnn-dh-carry-accumulated"], golden, "float32", "training")
+    assert list(caught.values()) == [False, True]
 
 
 def test_every_key_that_is_written_means_the_same_when_it_is_read(bring, tmp_path):
