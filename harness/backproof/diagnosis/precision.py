@@ -12,6 +12,8 @@ LEAST_CASES = 5
 SHARE = 0.9
 MEDIAN_ERROR = 10
 """TF32's eps is 8,192 times float32's, so its errors are well past the tolerance."""
+MEDIAN_SHARE = 0.25
+"""At their own precision, products use less than this of the tolerance; coarser ones use more."""
 _NAMES = {"tf32": "TF32", "bfloat16": "bfloat16"}
 HINT = (
     "To check true float32, turn that off: in PyTorch, set torch.backends.fp32_precision to "
@@ -31,11 +33,13 @@ def low_precision(failures: Sequence[Failure]) -> Finding | None:
         lowered = {failure: at_precision(failure.golden, precision) for failure in single}
         lowered = {f: golden for f, golden in lowered.items() if golden is not f.golden}
         tried = [f for f, golden in lowered.items() if "float32" in golden.dtypes]
-        fitting = [f for f in tried if not judge(lowered[f], f.replay, "float32", f.scope).blocks]
+        again = {f: judge(lowered[f], f.replay, "float32", f.scope) for f in tried}
+        fitting = [failure for failure in tried if not again[failure].blocks]
         if (
             len(fitting) >= max(LEAST_CASES, SHARE * len(tried))
             and sum(failure.phase == "forward" for failure in fitting) >= SHARE * len(fitting)
             and statistics.median(f.result.worst or 0 for f in fitting) > MEDIAN_ERROR
+            and statistics.median(again[f].worst or 0 for f in fitting) < MEDIAN_SHARE
         ):
             return Finding(
                 title=f"the products seem to be in {name}",
