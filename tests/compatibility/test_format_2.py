@@ -1,10 +1,12 @@
-"""Baselines of format 2, and a response folder's `export.json`. Never change the samples."""
+"""Baselines and goldens of format 2, and an `export.json`. Never change the samples."""
 
 from pathlib import Path
 
 import pytest
 
 from backproof.exchange.label import Label, read_label
+from backproof.judge.targets import targets
+from backproof.store.suite import Suite
 
 SAMPLES, RELEASE = (Path(__file__).parent / name for name in ("format-2", "0.1"))
 
@@ -22,3 +24,11 @@ def test_the_baseline(check, factor, worse):
 
 def test_the_label():
     assert read_label(SAMPLES) == Label(edition=1, features=("step.*",))
+
+
+def test_the_goldens(check):
+    done = check("--goldens", SAMPLES / "goldens", "--dtype=all")
+    assert (done.returncode, done.report["summary"]["pass"]) == (0, 8)
+    golden = Suite(SAMPLES / "goldens").load("lstm/basic")
+    (dx,) = (t for t in targets(golden, "bfloat16") if t.name == "lstm/dx/x")
+    assert dx.tolerances().sum() == pytest.approx(0.32906686)

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from backproof.judge.targets import targets
+
 CASE = "model/dense-relu"
 
 
@@ -17,8 +19,9 @@ def test_show_gives_the_spec_and_the_tolerances(cli, suite):
     text = cli("show", CASE, "--dtype", "float64").stdout
     assert "node hidden: dense units=5 bias=True activation=relu" in text
     assert re.search(r"^0 +hidden/output/y +\[4, 5\] +optional", text, re.MULTILINE)
-    row = re.search(r"^1 +head/grad/bias +\[6\] +required +\S+ +(\S+)", text, re.MULTILINE)
-    tolerance = 32 * 2**-52 * suite.load(CASE).scales[1]["head/grad/bias"]
+    row = re.search(r"^1 +head/grad/bias +\[6\] +required +\S+ +\S+ to (\S+)", text, re.MULTILINE)
+    wanted = (t for t in targets(suite.load(CASE), "float64") if t.name == "head/grad/bias")
+    tolerance = next(t for t in wanted if t.step == 1).tolerances().max()
     assert float(row[1]) == pytest.approx(tolerance, rel=0.01, abs=0)
 
 

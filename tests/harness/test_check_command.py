@@ -11,6 +11,8 @@ from contextlib import suppress
 
 import pytest
 
+from backproof.judge.targets import targets
+
 CASE, OTHER, GRAD = "model/dense-relu", "optimizer/momentum-inside", "head/grad/kernel"
 COMMAND = [sys.executable, "-m", "backproof", "check"]
 BACKENDS = """
@@ -52,7 +54,8 @@ def test_a_failure_is_located_and_its_rerun_command_reruns_it(check, suite, copy
     assert "tolerance overridden: k=64" in done.stdout
 
     golden = suite.load(CASE)
-    expected, tolerance = golden.expected[1][GRAD][2, 3], 64 * 2**-52 * golden.scales[1][GRAD]
+    (target,) = (t for t in targets(golden, "float64") if (t.step, t.name) == (1, GRAD))
+    expected, tolerance = golden.expected[1][GRAD][2, 3], 2 * target.tolerances()[2, 3]
     line = rf"step 1: {GRAD}\[2, 3\] is (\S+), expected (\S+), tolerance (\S+) \(1 of 30 "
     printed = [float(number) for number in re.search(line, done.stdout).groups()]
     assert printed[:2] == pytest.approx([expected + 0.25, expected])

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from backproof.backends.numpy import NumpyBackend
+from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.exchange.export import export_requests
-from backproof.interface.replay import Replay
+from backproof.interface.replay import Replay, replay
 from backproof.judge.comparison import judge
 from backproof.judge.targets import targets
 from backproof.model.golden import SHARES, encode_scales
@@ -52,9 +54,39 @@ def test_bfloat16_catches_small_gradients_that_are_zeroed(goldens, family):
 def test_only_a_tanh_in_float32_is_judged_more_loosely_than_by_its_tensor(goldens):
     for golden in goldens[::5]:
         assert set(golden.element_scales) == set(golden.dtypes)
-        tanh = any("tanh" in node.options.values() for node in golden.case.nodes)
-        for dtype in set(golden.dtypes) - ({"float32"} if tanh else set()):
+        plain = golden.case.id.startswith(("attention/", "optimizer/", "embedding/"))
+        for dtype in set(golden.dtypes) - (set() if plain else {"float32"}):
             assert all(t.tolerances().max() <= t.absolute for t in targets(golden, dtype))
+
+
+def flash(self, terms, other_terms):
+    return self.sum(self.round(other_terms), -1)
+
+
+def spectral(self, a, b):
+    """As an FFT does, it spreads rounding errors over all elements, the exact zeros too."""
+    return np.fft.irfft(np.fft.rfft(product := a @ b), product.shape[-1])
+
+
+def fast_sigmoid(self, z):
+    y = np.tanh(z / 2)
+    return (1 + y + np.clip(1.04e-5 * y, -7.5e-6, 7.5e-6) * np.sin(997 * z)) / 2
+
+
+@pytest.mark.parametrize(
+    ("primitive", "way", "glob", "dtype"),
+    [
+        ("either_sum", flash, "attention/*", "float16"),
+        ("either_sum", flash, "attention/*", "bfloat16"),
+        ("matmul", spectral, "dense/*", "float32"),
+        ("sigmoid", fast_sigmoid, "lstm/s*", "float32"),
+    ],
+)
+def test_other_right_ways_pass(suite, monkeypatch, primitive, way, glob, dtype):
+    monkeypatch.setattr(Arithmetic, primitive, way)
+    offered = [g for g in map(suite.load, suite.select([glob])) if dtype in g.dtypes]
+    results = [judge(g, replay(NumpyBackend(), g.case, dtype), dtype) for g in offered]
+    assert {result.status for result in results} == {"pass"}
 
 
 def test_scales_are_rounded_up_to_a_quarter_octave():
@@ -89,7 +121,21 @@ def test_upgrading_adds_them_and_nothing_else(cli, tmp_path):
 def test_an_earlier_editions_baseline_keeps_its_rule(check, write, head, status):
     write("flushing.py", FLUSHING)
     run = ("flushing.py:Flushing", "lstm/basic", "lstm/state-*", "--dtype=bfloat16")
-    assert check(*run, "--baseline", write("b.toml", head)).returncode == status
+    done = check(*run, "--baseline", write("b.toml", head))
+    said = "one tolerance for all elements" in " ".join(done.stdout.split())
+    assert (done.returncode, said) == (status, not status)
+
+
+def test_the_rerun_of_an_earlier_editions_failure_keeps_its_rule(check, write):
+    write("flushing.py", FLUSHING)
+    done = check("flushing.py:Flushing", "lstm/basic", "--baseline", write("b.toml", ""))
+    assert "--dtype float32 --baseline" in done.stdout
+
+
+def test_an_update_says_when_it_raises_the_edition(check, write):
+    gate = ("--goldens", RELEASED, "--baseline", write("b.toml", ""), "--update-baseline")
+    assert "was 1, and is now 3. Update it in every dtype" in check(*gate).stdout
+    assert "edition was" not in check(*gate).stdout
 
 
 def test_a_request_has_each_elements_tolerance(suite, tmp_path):

@@ -122,7 +122,7 @@ def test_plain_h5py_and_hashlib_read_a_golden(suite, data):
     golden = suite.load(ID)
     with h5py.File(suite.path(ID)) as file:
         assert json.loads(file["spec"][()])["id"] == ID
-        assert json.loads(file["contents"][()])["format"] == 1
+        assert json.loads(file["contents"][()])["format"] == 2
         assert (file[KERNEL][()] == golden.case.initial["dense/weight/kernel"]).all()
         assert file["expected:loss"][0] == golden.expected[0]["loss"]
     assert f"sha256 {hashlib.sha256(data[512:]).hexdigest()}\n".encode() in data[:512]

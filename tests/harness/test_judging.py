@@ -38,6 +38,14 @@ def verdict(golden, steps, dtype="float32", scope="training", tolerance=STANDARD
     return judge(golden, replay(Canned(), golden.case, dtype), dtype, scope, tolerance)
 
 
+def scale(golden, dtype, step, index):
+    """An element's scale, by the rule of docs/goldens.md."""
+    code = golden.element_scales[dtype][step][GRAD].reshape(golden.expected[step][GRAD].shape)[
+        index
+    ]
+    return golden.scales[step][GRAD] * 2 ** ((int(code) - 128) / 4)
+
+
 def then(steps, error):
     yield from steps
     raise error
@@ -159,7 +167,7 @@ def test_a_value_must_hold_real_numbers(golden, value):
 )
 def test_one_element_at_the_edge_of_the_tolerance(golden, dtype, k, eps, tiny, fraction, status):
     steps = answers(golden)
-    steps[1][GRAD][6, 8] += fraction * k * eps * (golden.scales[1][GRAD] + tiny)
+    steps[1][GRAD][6, 8] += fraction * k * eps * (scale(golden, dtype, 1, (6, 8)) + tiny)
     result = verdict(golden, steps, dtype)
     assert result.status == status
     assert result.worst == pytest.approx(abs(fraction), rel=0.02)
@@ -180,7 +188,8 @@ def test_one_element_at_the_edge_of_the_tolerance(golden, dtype, k, eps, tiny, f
 )
 def test_an_override_replaces_the_rule(golden, tolerance, allowed, fraction, status):
     steps = answers(golden)
-    steps[0][GRAD][0, 0] += fraction * allowed(abs(steps[0][GRAD][0, 0]), golden.scales[0][GRAD])
+    room = allowed(abs(steps[0][GRAD][0, 0]), scale(golden, "float32", 0, (0, 0)))
+    steps[0][GRAD][0, 0] += fraction * room
     assert verdict(golden, steps, tolerance=tolerance).status == status
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from backproof.interface.replay import Replay
 from backproof.judge.comparison import judge
+from backproof.model.golden import SHARES
 from backproof.results.tolerance import Tolerance
 
 K = {"float32": 32, "float64": 32, "float16": 4, "bfloat16": 4}
@@ -29,6 +30,11 @@ def allowed(tolerance, dtype, scale, expected):
     return k * float(limits.eps) * (scale + float(limits.smallest_normal))
 
 
+def scale(golden, dtype, step, name, at):
+    codes = golden.element_scales.get(dtype)
+    return float(SHARES[codes[step][name][at]] if codes else 1) * golden.scales[step][name]
+
+
 @pytest.mark.parametrize("dtype", K)
 def test_against_a_loop_over_the_elements(suite, monkeypatch, dtype):
     monkeypatch.setattr("backproof.judge.targets.CHUNK", 7)
@@ -40,13 +46,15 @@ def test_against_a_loop_over_the_elements(suite, monkeypatch, dtype):
             expected={n: {k: v * size for k, v in s.items()} for n, s in stored.expected.items()},
             scales={n: {k: v * size for k, v in s.items()} for n, s in stored.scales.items()},
         )
+        if random.random() < 0.5:
+            golden = replace(golden, element_scales={})
         order = random.choice("CF")
         steps = {n: {k: v.copy(order) for k, v in s.items()} for n, s in golden.expected.items()}
         elements = [
-            (n, name, index, x, allowed(tolerance, dtype, golden.scales[n][name], x))
+            (n, name, index, x, allowed(tolerance, dtype, scale(golden, dtype, n, name, at), x))
             for n, tensors in golden.expected.items()
             for name, value in tensors.items()
-            for index, x in zip(np.ndindex(value.shape), value.ravel().tolist(), strict=True)
+            for at, (index, x) in enumerate((i, float(value[i])) for i in np.ndindex(value.shape))
         ]
         for n, name, index, x, room in random.sample(elements, random.randint(1, 3)):
             edge = x + random.choice([-room, room])

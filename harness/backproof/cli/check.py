@@ -14,6 +14,7 @@ from backproof.cli import options as shared
 from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
 from backproof.cli.signals import fatal_signals, hold_signals, signal_number
 from backproof.system.errors import BackproofError
+from backproof.tensors.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from backproof.results.case import Result
@@ -138,10 +139,14 @@ def check(
         if baseline and update_baseline:
             from backproof.gate import update
 
+            was = gate and gate.baseline.edition
             gate = update.update_baseline(
                 baseline, report, run.ids, dtypes, suite.ids, suite.editions.of
             )
             click.echo(f"updated {baseline}")
+            if was and was < edition:
+                others = "" if dtypes == DTYPES else " Update it in every dtype that you gate."
+                click.echo(f"Its edition was {was}, and is now {edition}.{others}")
     except BaseException as error:
         if run.results:
             with suppress(BackproofError):  # the first trouble is the one to report

@@ -14,7 +14,7 @@ from backproof.tensors.names import unmastered
 RUNS = [*[NoisyArithmetic] * 4, *[Jittered] * 12]
 """The plain runs show errors that drift one way, which jitter would hide."""
 TANH_RUNS = [HardwareTanh] * 8
-FLOOR = 2.0**-8
+FLOOR, HALF_FLOOR = 2.0**-4, 2.0**-8
 """No element's scale is below this share of its tensor's."""
 
 
@@ -24,7 +24,7 @@ def with_element_scales(golden: Golden) -> Golden:
         dtype: _noise(golden, exact, dtype, RUNS)
         for dtype in ("float32", *(dtype for dtype in HALF if dtype in golden.dtypes))
     }
-    tanh = _noise(golden, exact, "float32", TANH_RUNS) if _calls_tanh(golden) else None
+    tanh = _noise(golden, exact, "float32", TANH_RUNS) if _may_call_tanh(golden) else None
     codes: dict[str, dict[int, Tensors]] = {dtype: {} for dtype in golden.dtypes}
     for dtype, step in ((dtype, step) for dtype in codes for step in exact):
         codes[dtype][step] = {}
@@ -33,7 +33,7 @@ def with_element_scales(golden: Golden) -> Golden:
             scale = np.maximum(abs(value), noise["float32"][step][name])
             if dtype in HALF:
                 scale = np.maximum(scale, noise[dtype][step][name])
-            scale = np.clip(scale, FLOOR * whole, whole)
+            scale = np.clip(scale, (HALF_FLOOR if dtype in HALF else FLOOR) * whole, whole)
             if dtype == "float32" and tanh:
                 scale = np.maximum(scale, tanh[step][name])
             codes[dtype][step][name] = encode_scales(scale.ravel(), whole)
@@ -57,13 +57,16 @@ def _noise(
     return noise
 
 
-def _calls_tanh(golden: Golden) -> bool:
+def _may_call_tanh(golden: Golden) -> bool:
     calls = []
 
     class Watching(NoisyArithmetic):
         def tanh(self, z: Array) -> Array:
             calls.append(z)
             return super().tanh(z)
+
+        def sigmoid(self, z: Array) -> Array:
+            return (1 + self.tanh(z / 2)) / 2
 
     noisy_replay(golden.case, "float32", 0, Watching)
     return bool(calls)

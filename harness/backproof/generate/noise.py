@@ -55,6 +55,10 @@ class Jittered(NoisyArithmetic):
         error = (2 * self.random.random(np.shape(x), np.float32) - 1) * self.eps
         return super().round(x + x * error)
 
+    def either_sum(self, terms: Array, other_terms: Array) -> Array:
+        """As FlashAttention does, whose softmax gradient does not cancel exactly."""
+        return self.sum(self.round(other_terms), -1)
+
 
 class HardwareTanh(Jittered):
     """NVIDIA's `tanh.approx.f32`, which cuDNN calls in float32.
@@ -66,10 +70,15 @@ class HardwareTanh(Jittered):
     ABSOLUTE, RELATIVE, SHARE = 7.5e-6, 1.04e-5, 1 / 4
 
     def tanh(self, z: Array) -> Array:
-        y = super().tanh(z)
-        bound = self.SHARE * np.minimum(self.RELATIVE * abs(y), self.ABSOLUTE)
-        signs = self.random.integers(0, 2, y.shape) * 2 - 1
-        return self.load(y + bound * signs)
+        return self.load(super().tanh(z) + self._error(z))
+
+    def sigmoid(self, z: Array) -> Array:
+        """As `(1 + tanh(z / 2)) / 2`."""
+        return self.load(super().sigmoid(z) + self._error(z / 2) / 2)
+
+    def _error(self, z: Array) -> Array:
+        bound = self.SHARE * np.minimum(self.RELATIVE * abs(np.tanh(z)), self.ABSOLUTE)
+        return np.asarray(bound * (self.random.integers(0, 2, z.shape) * 2 - 1))
 
 
 def noisy_replay(

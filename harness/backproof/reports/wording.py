@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from backproof.results.case import Finding, Result
 from backproof.results.run import Report, tally
+from backproof.store.editions import ELEMENT_SCALES
 from backproof.system.text import plural
 
 _SCOPES = {"forward": "the forward pass was", "placement": "placements were"}
@@ -67,7 +68,9 @@ def caveats(report: Report) -> Iterator[str]:
     if override := report.tolerance.override():
         yield f"with the tolerance {override}"
     if report.left_out:
-        yield left_out_note(report.left_out, report.edition, gated=bool(report.baseline))
+        yield left_out_note(report.left_out, report.edition, bool(report.baseline), report.backend)
+    if report.edition < ELEMENT_SCALES and not report.tolerance.plain:
+        yield f"edition {report.edition} has one tolerance for all elements of a tensor"
     for shard in report.shards:
         idle = ", which compared nothing, though others do" if shard.borrowed else ""
         yield f"only shard {shard.index}/{shard.count}{idle}"
@@ -75,8 +78,9 @@ def caveats(report: Report) -> Iterator[str]:
         yield report.incomplete
 
 
-def left_out_note(count: int, edition: int, *, gated: bool) -> str:
-    mend = "a full --update-baseline" if gated else "a new export"
+def left_out_note(count: int, edition: int, gated: bool, backend: str) -> str:
+    stored = backend.startswith("results:")
+    mend = " and ".join(["a new export"] * stored + ["a full --update-baseline"] * gated)
     return f"{plural(count, 'case')} later than edition {edition} left out, until {mend}"
 
 
@@ -103,6 +107,8 @@ def rerun_command(report: Report, result: Result) -> str:
     words = ["backproof", "check", report.backend, result.case, "--dtype", result.dtype]
     if report.goldens is not None:
         words += ["--goldens", report.goldens]
+    if report.baseline and report.edition < ELEMENT_SCALES and result.blocks:
+        words += ["--baseline", report.baseline]  # It decides the tolerance rule.
     if report.against is not None:
         words += ["--against", report.against]
     if report.timeout is not None:

@@ -50,9 +50,10 @@ def write_quick(
 
     # Where editions are kept, an earlier one's subset must stay as it is.
     chosen = read_quick(suite) if suite.editions.kept and (suite.folder / NAME).exists() else {}
+    extends = bool(chosen)
     while needs := [need for need in needs if need.isdisjoint(chosen)]:
         best = max(ids, key=lambda id: sum(id in need for need in needs) / cost[id] ** 0.5)
-        chosen[best] = suite.editions.latest
+        chosen[best] = suite.editions.latest if extends else suite.editions.of(best)
     lines = (f"{id}@{n}\n" if n > 1 else f"{id}\n" for id, n in sorted(chosen.items()))
     write_atomically(suite.folder / NAME, "".join(lines).encode())
     return list(chosen)

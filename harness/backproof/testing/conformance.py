@@ -69,7 +69,7 @@ def conformance_tests(
         if case is None and gate and (dead := gate.dead_globs()):
             pytest.fail("\n".join(dead), pytrace=False)
         if case is None:
-            pytest.skip(left_out_note(selection.left_out, selection.edition, gated=bool(gate)))
+            pytest.skip(left_out_note(selection.left_out, selection.edition, bool(gate), backend))
         run.test(request, case, dtype)
 
     return test

@@ -32,6 +32,10 @@ class Arithmetic:
     def sum(self, x: Array, axis: int = 0) -> Array:
         return self.round(x.sum(axis))
 
+    def either_sum(self, terms: Array, other_terms: Array) -> Array:
+        """A sum over the last axis that algebra gives in two ways. Noisy runs try both."""
+        return self.sum(terms, -1)
+
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         return self.round(decay * old + new)
 

@@ -36,12 +36,14 @@ class Attention(NumpyLayer[attention.Attention]):
         scores = np.where(self.visible(inputs), scores, -np.inf)
         exponentials = fp.round(np.exp(scores - scores.max(axis=-1, keepdims=True)))
         self.p = fp.round(exponentials / fp.sum(exponentials, -1)[..., None])
-        return {"y": self.join(fp.matmul(self.p, self.v))}
+        self.y = fp.matmul(self.p, self.v)
+        return {"y": self.join(self.y)}
 
     def backward(self, upstream: Tensors) -> Tensors:
         fp, dy = self.fp, self.split(upstream["y"])
         dp = fp.matmul(dy, self.v.mT)
-        dscores = fp.round(self.p * (dp - fp.sum(dp * self.p, -1)[..., None]) * self.scale)
+        mean = fp.either_sum(dp * self.p, dy * self.y)[..., None]
+        dscores = fp.round(self.p * (dp - mean) * self.scale)
         return {
             "query": self.join(fp.matmul(dscores, self.k)),
             "key": self.join(fp.matmul(dscores.mT, self.q)),

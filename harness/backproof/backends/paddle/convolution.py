@@ -113,12 +113,6 @@ class ConvTranspose(Window[convolution.ConvTranspose]):
 
 class RowConv(Module[convolution.RowConv]):
     old_ir = True
-    acts: ClassVar[Mapping[str, Any]] = {
-        "linear": None,
-        "hard_sigmoid": {"type": "hard_sigmoid", "slope": 1 / 6},
-        "hard_sigmoid_fifth": {"type": "hard_sigmoid", "slope": 1 / 5},
-    }
-    """The static function's `act`, where that is not the activation's name."""
 
     def build(self, weights: Mapping[str, Shape]) -> None:
         if paddle.get_default_dtype() != "float32":
@@ -133,5 +127,7 @@ class RowConv(Module[convolution.RowConv]):
         if paddle.in_dynamic_mode():
             y = paddle._legacy_C_ops.row_conv(x, self.weights["kernel"])
             return {"y": ACTIVATIONS[activation](y)}
-        future, act = self.op.context - 1, self.acts.get(activation, activation)
-        return {"y": paddle.static.nn.row_conv(x, future, self.attribute, act)}
+        # The static function's `act` is only a name, so it cannot give a hard sigmoid its slope.
+        act = None if activation.startswith(("linear", "hard_sigmoid")) else activation
+        y = paddle.static.nn.row_conv(x, self.op.context - 1, self.attribute, act)
+        return {"y": y if act else ACTIVATIONS[activation](y)}
