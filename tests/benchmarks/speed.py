@@ -74,15 +74,13 @@ def whole_check(folder):
     (folder / "test_onnx.py").write_text(ONNX_TESTS)
     onnx = [sys.executable, "-m", "pytest", "-q", "test_onnx.py"]
     # ONNX Runtime fails the batch-major cases among the 18.
-    theirs, ours = side_by_side([onnx, [BACKPROOF, "check", "numpy"]], folder, 3, (0, 1))
-    cost([BACKPROOF, "check", "numpy"], folder)
-    yield (
-        "`check numpy` over ONNX's 18 recurrent cases under pytest",
-        ours.seconds,
-        theirs.seconds,
-        "s",
-        0.5,
-    )
+    suite, check = Suite(), [BACKPROOF, "check", "numpy"]
+    first = [id for id in suite.ids if suite.editions.of(id) == 1]
+    theirs, some, every = side_by_side([onnx, [*check, *first], check], folder, 5, (0, 1))
+    cost(check, folder)
+    work = "`check numpy` on edition 1's cases over ONNX's 18 recurrent cases under pytest"
+    yield work, some.seconds, theirs.seconds, "s", 0.4
+    yield "The same on all cases", every.seconds, theirs.seconds, "s", 0.5
 
 
 def start_up(folder):
