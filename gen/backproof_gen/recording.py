@@ -1,13 +1,13 @@
 """Bring a folder of goldens up to date with its cases, or find out that it is not."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from backproof.generate.calibration import Refused
 from backproof.model.case import Case
-from backproof.runner.pool import spread
+from backproof.runner.pool import call_each
 from backproof.runner.worker import Lost, Worker
 from backproof.store.codec import decode, encode
 from backproof.store.manifest import NAME
@@ -56,31 +56,22 @@ class GoldenChecker:
 
 def record(cases: Sequence[Case], suite: Suite, *, jobs: int, write: bool) -> Iterator[Outcome]:
     """Yield each case's outcome. Only this process writes, and only whole, confirmed goldens."""
-
-    def work(worker: Worker, case: Case) -> tuple[Outcome, bytes | None]:
-        try:
-            checked: tuple[Outcome, bytes | None] = worker.call("check", case)
-        except Lost as lost:
-            return Outcome(case.id, "refused", f"{lost}\n{worker.output}"), None
-        return checked
-
     listed = suite.manifest
     verified = []
-    with ExitStack() as stack:
-        workers = []
-        for _ in range(min(jobs, len(cases))):
-            workers.append(Worker("the recorder", f"{__name__}:GoldenChecker", suite.folder))
-            stack.callback(workers[-1].close, at_once=True)
-        # The longest first, so that no worker is left alone with one at the end.
-        longest = sorted(cases, key=lambda case: -len(case.steps))
-        for outcome, data in spread(longest, workers, work):
-            if data is not None and write:
-                suite.save(outcome.id, data)
-            if outcome.state == "current":
-                verified.append(outcome.id)
-                if not write and len(listed.get(outcome.id, ())) != 1:
-                    outcome = Outcome(outcome.id, "stale", f"{NAME} does not list it exactly once")
-            yield outcome
+    start = partial(Worker, "the recorder", f"{__name__}:GoldenChecker", suite.folder)
+    # The longest first, so that no worker is left alone with one at the end.
+    longest = sorted(cases, key=lambda case: -len(case.steps))
+    for id, answer in call_each(start, jobs, {case.id: ("check", case) for case in longest}):
+        if isinstance(answer, Lost):
+            answer = Outcome(id, "refused", str(answer)), None
+        outcome, data = answer
+        if data is not None and write:
+            suite.save(id, data)
+        if outcome.state == "current":
+            verified.append(id)
+            if not write and len(listed.get(id, ())) != 1:
+                outcome = Outcome(id, "stale", f"{NAME} does not list it exactly once")
+        yield outcome
     if write:
         suite.tidy(verified, forget=())
 

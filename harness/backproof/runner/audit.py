@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 from backproof.model.golden import Golden
 from backproof.results.case import Result
-from backproof.runner.pool import spread
+from backproof.runner.pool import call_each
 from backproof.runner.worker import Lost, Worker
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
@@ -45,14 +45,9 @@ class Audited(Struct, frozen=True, kw_only=True):
 class _Remembering(Suite):
     """Every fault reads every golden, and the diagnosis reads them again."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._loaded: dict[str, Golden] = {}
-
+    @cache  # noqa: B019 (a worker has one suite, for as long as it lives)
     def load(self, id: str) -> Golden:
-        if id not in self._loaded:
-            self._loaded[id] = super().load(id)
-        return self._loaded[id]
+        return super().load(id)
 
 
 class Auditor:
@@ -114,22 +109,13 @@ def audit(
     jobs: int,
     progress: Callable[[str], None] = lambda id: None,
 ) -> list[Audited]:
-    def work(worker: Worker, id: str | None) -> Audited | None:
-        try:
-            done: Audited | None = (
-                worker.call("audit", id) if id else worker.call("check_reference")
-            )
-        except Lost as lost:
-            raise BackproofError(f"auditing {id}: {lost}\n{worker.output}") from None
-        return done
-
+    start = partial(Worker, "the audit", f"{__name__}:Auditor", suite.folder, ids, dtypes)
+    calls = {None: ("check_reference",), **{id: ("audit", id) for id in FAULTS}}
     audited = {}
-    with ExitStack() as stack:
-        workers = []
-        for _ in range(jobs):
-            workers.append(Worker("the audit", f"{__name__}:Auditor", suite.folder, ids, dtypes))
-            stack.callback(workers[-1].close, at_once=True)
-        for one in filter(None, spread([None, *FAULTS], workers, work)):
-            audited[one.id] = one
-            progress(one.id)
+    for id, answer in call_each(start, jobs, calls):
+        if isinstance(answer, Lost):
+            raise BackproofError(f"auditing {id}: {answer}")
+        if id:
+            audited[id] = answer
+            progress(id)
     return [audited[id] for id in FAULTS]

@@ -2,18 +2,38 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
+
+from backproof.runner.worker import Lost, Worker
 
 W = TypeVar("W")
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def spread(items: Iterable[T], workers: Sequence[W], work: Callable[[W, T], R]) -> Iterator[R]:
-    """Yield `work(worker, item)` for each item as it finishes; each worker has one at a time."""
-    return share(items, workers, lambda worker, taken: (work(worker, item) for item in taken))
+def call_each(
+    start: Callable[[], Worker], jobs: int, calls: Mapping[T, tuple[Any, ...]]
+) -> Iterator[tuple[T, Any]]:
+    """Make each call, a method's name and its arguments, in one of up to `jobs` new workers.
+
+    Yield its key and its answer as it finishes. If the worker dies, the answer is a `Lost`.
+    """
+
+    def work(worker: Worker, keys: Iterator[T]) -> Iterator[tuple[T, Any]]:
+        for key in keys:
+            try:
+                yield key, worker.call(*calls[key])
+            except Lost as lost:
+                yield key, Lost(lost.status, f"{lost}\n{worker.output}")
+
+    with ExitStack() as stack:
+        workers = []
+        for _ in range(min(jobs, len(calls))):
+            workers.append(start())
+            stack.callback(workers[-1].close, at_once=True)
+        yield from share(calls, workers, work)
 
 
 def share(
