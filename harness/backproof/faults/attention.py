@@ -2,7 +2,7 @@
 
 from backproof.backends.numpy.attention import Attention
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting, misreading
+from backproof.faults.injection import fixing, injecting
 from backproof.ops import attention
 from backproof.tensors.arrays import Array, Tensors
 
@@ -39,7 +39,7 @@ FAULTS = (
         id="attention-causal-flag-ignored",
         explanation="Each query also sees the keys that come after it.",
         hint="With causal, set the scores of later keys to minus infinity before the softmax.",
-        **misreading(attention.Attention, lambda op: op.causal, {"causal": False}),
+        **fixing(attention.Attention, "causal", False),
     ),
     Fault(
         id="attention-lengths-ignored",

@@ -2,7 +2,7 @@
 
 from backproof.backends.numpy.cells import ALL, GRUCell, Memo, State
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting, misreading
+from backproof.faults.injection import fixing, injecting
 from backproof.ops import recurrent
 from backproof.tensors.arrays import Array, Tensors
 
@@ -85,7 +85,7 @@ FAULTS = (
         "for it after.",
         hint="Compute r * (h @ U_h + d_h). In ONNX, set linear_before_reset=1.",
         source="https://github.com/microsoft/onnxscript/issues/2852",
-        **misreading(recurrent.GRU, lambda op: op.reset_after, {"reset_after": False}),
+        **fixing(recurrent.GRU, "reset_after", False),
     ),
     Fault(
         id="gru-always-resets-after",
@@ -93,7 +93,7 @@ FAULTS = (
         "to multiply h first.",
         hint="Compute (r * h) @ U_h + d_h, or declare reset_after=False unsupported.",
         source="The convention of cuDNN, PyTorch and Paddle",
-        **misreading(recurrent.GRU, lambda op: not op.reset_after, {"reset_after": True}),
+        **fixing(recurrent.GRU, "reset_after", True),
     ),
     Fault(
         id="gru-candidate-recurrent-bias-missing",

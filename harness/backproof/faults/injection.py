@@ -87,6 +87,11 @@ def misreading(
     return {"applies": uses(kinds, when), "backend": Misreading}
 
 
+def fixing(kinds: Kinds[O], name: str, value: object, when: When[O] = always) -> Mechanism:
+    """Where `when` says that an option is in use, it has this value whatever the case asks."""
+    return misreading(kinds, lambda o: getattr(o, name) != value and when(o), {name: value})
+
+
 def _overridden(backend: NumpyBackend, override: type) -> NumpyBackend:
     backend.arithmetic = _mixed(backend.arithmetic, override)
     for table in ("ops", "parallel", "optimizers"):

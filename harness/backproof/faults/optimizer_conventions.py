@@ -2,19 +2,12 @@
 
 import numpy as np
 
-from backproof.faults.conditions import Kinds, When, always
+from backproof.faults.conditions import Kinds
 from backproof.faults.fault import Fault
-from backproof.faults.injection import Mechanism, misreading
+from backproof.faults.injection import fixing, misreading
 from backproof.ops import optimizers
-from backproof.ops.declaration import O
 
 WITH_MOMENTUM: Kinds[optimizers.SGD | optimizers.RMSprop] = (optimizers.SGD, optimizers.RMSprop)
-
-
-def _fixed(kinds: Kinds[O], name: str, value: object, when: When[O] = always) -> Mechanism:
-    """Where `when` says that an option is in use, it has this value whatever the case asks."""
-    return misreading(kinds, lambda o: getattr(o, name) != value and when(o), {name: value})
-
 
 FAULTS = (
     Fault(
@@ -46,7 +39,7 @@ FAULTS = (
         "it before.",
         hint="Divide epsilon by sqrt(1 - beta2^t), or declare this placement unsupported.",
         source="The convention of PyTorch, optax and Paddle",
-        **_fixed(optimizers.Adam, "epsilon_placement", "corrected"),
+        **fixing(optimizers.Adam, "epsilon_placement", "corrected"),
     ),
     Fault(
         id="adam-epsilon-on-uncorrected-root",
@@ -54,28 +47,28 @@ FAULTS = (
         "it after.",
         hint="Divide by sqrt(v / (1 - beta2^t)) + epsilon, or declare this placement unsupported.",
         source="The convention of Keras",
-        **_fixed(optimizers.Adam, "epsilon_placement", "uncorrected"),
+        **fixing(optimizers.Adam, "epsilon_placement", "uncorrected"),
     ),
     Fault(
         id="adamax-epsilon-in-denominator",
         explanation="Adamax adds epsilon after the maximum, where the case asks for it inside.",
         hint="Follow epsilon_placement, or declare all but 'denominator' unsupported.",
         source="The convention of Keras",
-        **_fixed(optimizers.Adamax, "epsilon_placement", "denominator"),
+        **fixing(optimizers.Adamax, "epsilon_placement", "denominator"),
     ),
     Fault(
         id="adamax-epsilon-on-gradient",
         explanation="Adamax adds epsilon to the gradient's size, where the case puts it elsewhere.",
         hint="Follow epsilon_placement, or declare all but 'gradient' unsupported.",
         source="The convention of PyTorch and optax",
-        **_fixed(optimizers.Adamax, "epsilon_placement", "gradient"),
+        **fixing(optimizers.Adamax, "epsilon_placement", "gradient"),
     ),
     Fault(
         id="adamax-epsilon-on-decayed-norm",
         explanation="Adamax adds epsilon to the decayed norm, where the case puts it elsewhere.",
         hint="Follow epsilon_placement, or declare all but 'decayed' unsupported.",
         source="The convention of Paddle",
-        **_fixed(optimizers.Adamax, "epsilon_placement", "decayed"),
+        **fixing(optimizers.Adamax, "epsilon_placement", "decayed"),
     ),
     Fault(
         id="epsilon-outside-root",
@@ -83,7 +76,7 @@ FAULTS = (
         "for it under the root.",
         hint="Divide by sqrt(v + epsilon), or declare this placement unsupported.",
         source="The convention of PyTorch",
-        **_fixed((optimizers.RMSprop, optimizers.Adagrad), "epsilon_placement", "outside"),
+        **fixing((optimizers.RMSprop, optimizers.Adagrad), "epsilon_placement", "outside"),
     ),
     Fault(
         id="epsilon-inside-root",
@@ -91,7 +84,7 @@ FAULTS = (
         "for it after the root.",
         hint="Divide by sqrt(v) + epsilon, or declare this placement unsupported.",
         source="The convention of Keras",
-        **_fixed((optimizers.RMSprop, optimizers.Adagrad), "epsilon_placement", "inside"),
+        **fixing((optimizers.RMSprop, optimizers.Adagrad), "epsilon_placement", "inside"),
     ),
     Fault(
         id="momentum-rate-outside-velocity",
@@ -99,7 +92,7 @@ FAULTS = (
         "scale each new term. The weights differ once the rate changes.",
         hint="Multiply by lr before adding to the velocity, or declare this placement unsupported.",
         source="The convention of PyTorch, and of Paddle's Momentum",
-        **_fixed(WITH_MOMENTUM, "rate_placement", "outside", lambda rule: rule.momentum),
+        **fixing(WITH_MOMENTUM, "rate_placement", "outside", lambda rule: rule.momentum),
     ),
     Fault(
         id="momentum-rate-inside-velocity",
@@ -108,7 +101,7 @@ FAULTS = (
         hint="Keep lr out of the velocity and step by lr * velocity, or declare this placement "
         "unsupported.",
         source="The convention of Keras",
-        **_fixed(WITH_MOMENTUM, "rate_placement", "inside", lambda rule: rule.momentum),
+        **fixing(WITH_MOMENTUM, "rate_placement", "inside", lambda rule: rule.momentum),
     ),
     Fault(
         id="amsgrad-maximum-of-corrected",
@@ -131,21 +124,21 @@ FAULTS = (
         explanation="Nadam's momentum follows 0.96^t, whatever momentum_decay is.",
         hint="Use 0.96^(momentum_decay * t), or declare other values than 1 unsupported.",
         source="The convention of Keras",
-        **_fixed(optimizers.Nadam, "momentum_decay", 1.0),
+        **fixing(optimizers.Nadam, "momentum_decay", 1.0),
     ),
     Fault(
         id="nadam-schedule-always-slow",
         explanation="Nadam's momentum follows 0.96^(0.004 t), whatever momentum_decay is.",
         hint="Pass momentum_decay on. A value of 0 means a constant beta1.",
         source="The default of PyTorch",
-        **_fixed(optimizers.Nadam, "momentum_decay", float(np.float32(0.004))),
+        **fixing(optimizers.Nadam, "momentum_decay", float(np.float32(0.004))),
     ),
     Fault(
         id="nadam-schedule-missing",
         explanation="Nadam's momentum is a constant beta1, where the case asks for a schedule.",
         hint="Use beta1 * (1 - 0.5 * 0.96^(momentum_decay * t)), or declare schedules unsupported.",
         source="The convention of optax",
-        **_fixed(optimizers.Nadam, "momentum_decay", 0.0),
+        **fixing(optimizers.Nadam, "momentum_decay", 0.0),
     ),
     Fault(
         id="clip-norm-guard-added",
@@ -153,13 +146,13 @@ FAULTS = (
         "norm.",
         hint="Scale by clip_norm / max(norm, clip_norm), which needs no guard.",
         source="The convention of PyTorch's clip_grad_norm_",
-        **_fixed(optimizers.Rule, "clip_guard", True, lambda rule: rule.clip_norm),
+        **fixing(optimizers.Rule, "clip_guard", True, lambda rule: rule.clip_norm),
     ),
     Fault(
         id="clip-norm-guard-missing",
         explanation="Clipping divides by the bare norm, where the case asks for 1e-6 to be added.",
         hint="With clip_guard, scale by min(1, clip_norm / (norm + 1e-6)).",
         source="The convention of Keras",
-        **_fixed(optimizers.Rule, "clip_guard", False),
+        **fixing(optimizers.Rule, "clip_guard", False),
     ),
 )

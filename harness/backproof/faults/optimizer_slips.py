@@ -4,7 +4,7 @@ from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import Moments
 from backproof.backends.numpy.updater import NumpyUpdater
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting, misreading
+from backproof.faults.injection import fixing, injecting
 from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Tensors
 
@@ -61,12 +61,12 @@ FAULTS = (
         id="nesterov-flag-ignored",
         explanation="SGD steps by the velocity, where the case asks for Nesterov's look-ahead.",
         hint="With nesterov, step by the gradient plus momentum times the new velocity.",
-        **misreading(optimizers.SGD, lambda rule: rule.nesterov, {"nesterov": False}),
+        **fixing(optimizers.SGD, "nesterov", False),
     ),
     Fault(
         id="rmsprop-centered-flag-ignored",
         explanation="RMSprop divides by the root of v, where the case asks for the variance's.",
         hint="With centered, keep a running mean of the gradient too, and use v - mean^2.",
-        **misreading(optimizers.RMSprop, lambda rule: rule.centered, {"centered": False}),
+        **fixing(optimizers.RMSprop, "centered", False),
     ),
 )

@@ -8,7 +8,7 @@ from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Nadam
 from backproof.backends.numpy.updater import NumpyUpdater
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting, misreading, overriding
+from backproof.faults.injection import fixing, injecting, misreading, overriding
 from backproof.model.case import Case
 from backproof.model.options import op_of
 from backproof.ops import optimizers
@@ -143,11 +143,7 @@ FAULTS = (
         "keeps a variance that rounds below zero from giving NaN.",
         hint="Take sqrt(v - mean^2 + epsilon).",
         source="https://github.com/apache/mxnet/pull/6235",
-        **misreading(
-            optimizers.RMSprop,
-            lambda rule: rule.centered and rule.epsilon_placement == "inside",
-            {"epsilon_placement": "outside"},
-        ),
+        **fixing(optimizers.RMSprop, "epsilon_placement", "outside", lambda rule: rule.centered),
     ),
     Fault(
         id="lamb-decay-inside-moments",
@@ -186,6 +182,6 @@ FAULTS = (
         explanation="The update uses the gradient without its rescale factor.",
         hint="Multiply the gradient by rescale first, before clipping and the L2 term.",
         source="paddlepaddle 3.3.1, reproduced",
-        **misreading(optimizers.Rule, lambda rule: rule.rescale != 1, {"rescale": 1.0}),
+        **fixing(optimizers.Rule, "rescale", 1.0),
     ),
 )

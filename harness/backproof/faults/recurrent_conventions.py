@@ -4,7 +4,7 @@ from backproof.backends.numpy.cells import State
 from backproof.backends.numpy.sweep import Sweep
 from backproof.faults.conditions import activations
 from backproof.faults.fault import Fault
-from backproof.faults.injection import Mechanism, injecting, misreading
+from backproof.faults.injection import Mechanism, fixing, injecting, misreading
 from backproof.ops import recurrent
 from backproof.ops.declaration import Op, defaults
 from backproof.tensors.arrays import Array
@@ -55,12 +55,11 @@ FAULTS = (
         "step first.",
         hint="With output_order='input', flip y back so that y[t] belongs to x[t].",
         source="The convention of Keras's go_backwards",
-        **misreading(
+        **fixing(
             recurrent.Recurrent,
-            lambda op: (
-                op.direction == "reverse" and op.return_sequences and op.output_order == "input"
-            ),
-            {"output_order": "processing"},
+            "output_order",
+            "processing",
+            lambda op: op.direction == "reverse" and op.return_sequences,
         ),
     ),
     Fault(
@@ -69,11 +68,7 @@ FAULTS = (
         "computation.",
         hint="With output_order='processing', flip the whole time axis of y and of its gradient.",
         source="The convention of ONNX",
-        **misreading(
-            recurrent.Recurrent,
-            lambda op: op.output_order == "processing",
-            {"output_order": "input"},
-        ),
+        **fixing(recurrent.Recurrent, "output_order", "input"),
     ),
     Fault(
         id="rnn-padded-output-repeated",
@@ -94,8 +89,6 @@ FAULTS = (
         hint="Repeat the latest output and add the repeats' gradients to it, or declare "
         "padded_output='repeat' unsupported.",
         source="The convention of PyTorch, Paddle and ONNX",
-        **misreading(
-            recurrent.Recurrent, lambda op: op.padded_output == "repeat", {"padded_output": "zeros"}
-        ),
+        **fixing(recurrent.Recurrent, "padded_output", "zeros"),
     ),
 )

@@ -9,7 +9,7 @@ from backproof.backends.numpy.sharding import ParallelEmbedding
 from backproof.backends.numpy.vocabulary import Embedding, HSigmoid
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting, misreading, overriding
+from backproof.faults.injection import fixing, injecting, overriding
 from backproof.ops import vocabulary
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
@@ -86,22 +86,14 @@ FAULTS = (
         explanation="The padding index gives zeros, where the case asks for the stored row.",
         hint="Look the padding row up like any other, and zero only its gradient.",
         source="The convention of Paddle",
-        **misreading(
-            vocabulary.Embedding,
-            lambda op: _padded(op) and op.padding_output == "stored",
-            {"padding_output": "zeros"},
-        ),
+        **fixing(vocabulary.Embedding, "padding_output", "zeros", _padded),
     ),
     Fault(
         id="embedding-padding-output-stored",
         explanation="The padding index gives its stored row, where the case asks for zeros.",
         hint="Mask the output, since the table's padding row may hold anything.",
         source="The convention of PyTorch",
-        **misreading(
-            vocabulary.Embedding,
-            lambda op: op.padding_output == "zeros",
-            {"padding_output": "stored"},
-        ),
+        **fixing(vocabulary.Embedding, "padding_output", "stored"),
     ),
     Fault(
         id="embedding-repeated-index-overwrites",
