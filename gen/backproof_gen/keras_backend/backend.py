@@ -2,15 +2,16 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from backproof.interface.backend import Backend
 from backproof.interface.registry import load_backend
+from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.system.errors import BackproofError
-from backproof.tensors.arrays import Tensors
 
 VARIABLE = "KERAS_BACKEND"
 ENGINES = ("tensorflow", "jax", "torch")
@@ -37,10 +38,11 @@ class KerasBackend(Backend):
         if variable and variable != name:
             self.version += f" (backend={name} overrides {VARIABLE}={variable})"
 
-    def run(self, case: Case, dtype: str) -> Iterator[Tensors]:
+    def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
+        from backproof_gen.keras_backend.framework import engine
         from backproof_gen.keras_backend.steps import run_steps
 
-        return run_steps(case, dtype)
+        return within(run_steps(case, dtype), lambda: engine.scope(dtype))
 
 
 def load_on_tensorflow() -> Backend:

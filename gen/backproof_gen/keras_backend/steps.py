@@ -59,16 +59,12 @@ def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
         raise Unsupported(
             "a lazy update needs sparse gradients, which Keras makes only on TensorFlow"
         )
-    with engine.scope(dtype):
-        replay = _Replay(case, dtype)
+    replay = _Replay(case, dtype)
     for step in case.steps:
-        # The scope must not stay open across a yield.
-        with engine.scope(dtype):
-            tensors = {
-                name: np.asarray(ops.convert_to_numpy(engine.dense(value)))
-                for name, value in replay.step(step).items()
-            }
-        yield tensors
+        yield {
+            name: np.asarray(ops.convert_to_numpy(engine.dense(value)))
+            for name, value in replay.step(step).items()
+        }
 
 
 def _is_lazy(case: Case) -> bool:

@@ -14,6 +14,7 @@ from backproof.faults.conditions import Applies, Kinds, When, always, uses
 from backproof.interface.backend import Backend
 from backproof.interface.op_backend import Layer
 from backproof.interface.updater import Updater
+from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.model.options import op_of, rule_of
 from backproof.model.spec import Node, Optimizer
@@ -25,13 +26,7 @@ class FaultyBackend(NumpyBackend):
     """A bug may overflow or divide by zero. It then gives infinities and NaN without a warning."""
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
-        steps = super().run(case, dtype)
-        while True:
-            with np.errstate(all="ignore"):
-                tensors = next(steps, None)
-            if tensors is None:
-                return
-            yield tensors
+        return within(super().run(case, dtype), lambda: np.errstate(all="ignore"))
 
 
 class Mechanism(TypedDict):

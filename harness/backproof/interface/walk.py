@@ -1,6 +1,7 @@
 """The step loop and the walk through the graph, for tensors of any type."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeAlias
 
 from backproof.interface.updater import Updater
@@ -30,6 +31,20 @@ def run_steps(case: Case, passes: Passes, updater: Updater | None) -> Iterator[N
                 expect_mapping(parts, f"step(), for {name},", "`weight` and any slots")
                 tensors |= {state_name(name, part): value for part, value in parts.items()}
             weights = {name: parts["weight"] for name, parts in state.items()}
+        yield tensors
+
+
+def within(
+    steps: Iterator[Mapping[str, Any]], *scopes: Callable[[], AbstractContextManager[Any]]
+) -> Iterator[Mapping[str, Any]]:
+    """Compute each step in these scopes. None outlasts a yield, which would affect the caller."""
+    while True:
+        with ExitStack() as stack:
+            for scope in scopes:
+                stack.enter_context(scope())
+            tensors = next(steps, None)
+        if tensors is None:
+            return
         yield tensors
 
 

@@ -19,7 +19,7 @@ from backproof.backends.jax.updater import OptaxUpdater
 from backproof.interface.autograd import AutogradBackend, native_case, native_steps
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
-from backproof.interface.walk import Named
+from backproof.interface.walk import Named, within
 from backproof.model.case import Case
 from backproof.model.options import op_of
 from backproof.model.placement import placed
@@ -102,12 +102,10 @@ class JaxBackend(AutogradBackend):
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         limit_mappings()
         steps = self._run_on_mesh(case, dtype) if case.mesh else super().run(case, dtype)
-        for _ in case.steps:
-            # With x64 on, Python numbers become float64, and optax's bias correction would be
-            # more exact than its float32 users see it. Neither scope may outlast a yield.
-            with jax.enable_x64(dtype == "float64"), jax.default_device("cpu"):
-                tensors = next(steps)
-            yield tensors
+        # With x64 on, Python numbers become float64, and optax's bias correction would be
+        # more exact than its float32 users see it.
+        x64 = dtype == "float64"
+        return within(steps, lambda: jax.enable_x64(x64), lambda: jax.default_device("cpu"))
 
     def _run_on_mesh(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         """With its arrays placed, the whole step becomes one partitioned program."""

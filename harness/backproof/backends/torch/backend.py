@@ -27,6 +27,7 @@ from backproof.backends.torch.updater import Implementation
 from backproof.interface.op_backend import Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
+from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
@@ -92,19 +93,10 @@ class TorchBackend(OpBackend):
         if not case.mesh:
             whole = self.mode == "graph" and case.nodes
             run = GraphRun(self, dtype).run if whole else super().run
-            return self._under_settings(run(case, dtype))
+            return within(run(case, dtype), one_thread, lambda: fp32_precision(self.precision))
         if self.device.type != "cpu":
             raise Unsupported("the gloo ranks run on the CPU")
         return self.ranks.run(self.implementation, case, dtype)
-
-    def _under_settings(self, steps: Iterator[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-        """The caller may use PyTorch too, so no setting may outlast a yield."""
-        while True:
-            with one_thread(), fp32_precision(self.precision):
-                tensors = next(steps, None)
-            if tensors is None:
-                return
-            yield tensors
 
     def make_layer(self, node: Node, dtype: str) -> TorchLayer:
         return entry(self.ops, node.op, "op")(node, dtype, self.device)
