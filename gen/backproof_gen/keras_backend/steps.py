@@ -9,6 +9,7 @@ import numpy as np
 from backproof.interface.tables import entry
 from backproof.model.case import Case, Step
 from backproof.model.options import op_of, rule_of
+from backproof.model.traits import has_sparse_gradients
 from backproof.ops import OPS
 from backproof.ops.declaration import Op
 from backproof.ops.optimizers import Adam
@@ -70,10 +71,7 @@ def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
 def _is_lazy(case: Case) -> bool:
     """Whether an update leaves out the rows that a sparse gradient does not list."""
     rule = case.optimizer and rule_of(case.optimizer)
-    if not (isinstance(rule, Adam) and rule.lazy):
-        return False
-    given = any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
-    return given or any(op_of(node).has_sparse_gradient() for node in case.nodes)
+    return isinstance(rule, Adam) and rule.lazy and has_sparse_gradients(case)
 
 
 class _Replay:

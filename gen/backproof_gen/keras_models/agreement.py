@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from backproof.backends.numpy import NumpyBackend
 from backproof.interface.replay import replay
+from backproof.interface.walk import carried
 from backproof.model.case import Case, Step
-from backproof.ops import OPS
 from backproof.system.errors import BackproofError
 from backproof.tensors.arrays import Array, Tensors
 from backproof_gen.keras_models.batches import Batch
@@ -38,7 +38,7 @@ def confirm_agreement(
     states = [(state, state.value) for state in _states(model)]
     ours: Tensors = {}
     for number, (step, batch) in enumerate(zip(case.steps, batches, strict=True)):
-        given = step.tensors | (_carried(case, ours) if step.carry else {})
+        given = step.tensors | (carried(case, ours) if step.carry else {})
         inference = (Step(mode="infer", tensors=given),)
         ours = _run(replace(case, optimizer=None, initial=current, steps=inference), origin)[0]
         # The scope leaves the model's own weights and states as they are.
@@ -68,14 +68,6 @@ def _run(case: Case, origin: str) -> dict[int, Tensors]:
     if done.status:
         raise BackproofError(f"{origin}: the NumPy backend cannot run it: {done.message}")
     return done.steps
-
-
-def _carried(case: Case, previous: Tensors) -> Tensors:
-    return {
-        f"{node.name}/input/{port}": previous[f"{node.name}/output/{output}"]
-        for node in case.nodes
-        for port, output in OPS[node.op].carries.items()
-    }
 
 
 def _variable_values(weights: Mapping[str, Weight], current: Tensors) -> list[tuple[Any, Array]]:

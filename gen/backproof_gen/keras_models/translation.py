@@ -10,9 +10,8 @@ import numpy as np
 from backproof.generate.authoring import NodeDraft, case, node, step
 from backproof.generate.drawing import seed_of, uniform
 from backproof.model.case import Case
+from backproof.model.options import op_of
 from backproof.model.plan import node_shapes
-from backproof.ops import OPS
-from backproof.ops.declaration import declared
 from backproof.system.errors import BackproofError
 from backproof.tensors.arrays import Shape, Tensors
 from backproof.tensors.names import qualify
@@ -148,7 +147,7 @@ def _sized(
             options = {"shape": [elements // -math.prod(shape) if n < 0 else n for n in shape]}
         nodes.append(node(draft.op, name, sources=sources, **options))
         made = nodes[-1].node
-        shapes = node_shapes(made, declared(OPS, made.op, made.options), known)
+        shapes = node_shapes(made, op_of(made), known)
         known |= qualify(shapes.outputs, name, "output")
         for port, rate in (("mask", "rate"), ("recurrent_mask", "recurrent_dropout")):
             if options.get(rate):

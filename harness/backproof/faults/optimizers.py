@@ -9,11 +9,9 @@ from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Na
 from backproof.backends.numpy.updater import NumpyUpdater
 from backproof.faults.fault import Fault
 from backproof.faults.injection import fixing, injecting, misreading, overriding
-from backproof.model.case import Case
-from backproof.model.options import op_of
+from backproof.model.traits import has_sparse_gradients
 from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
-from backproof.tensors.names import role_of
 
 BFLOAT16_COUNT = 256  # 256 + 1 rounds back to 256
 
@@ -79,13 +77,6 @@ def _rounds(gradient: SparseRows) -> Iterator[SparseRows]:
         rows, values = np.delete(rows, first), np.delete(values, first, axis=0)
         if not rows.size:
             return
-
-
-def _sparse_update(case: Case) -> bool:
-    return case.optimizer is not None and (
-        any(op_of(node).has_sparse_gradient() for node in case.nodes)
-        or any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
-    )
 
 
 FAULTS = (
@@ -174,7 +165,7 @@ FAULTS = (
         explanation="A row that a sparse gradient lists several times is updated that many times.",
         hint="Sum the values of equal rows first, then update each row once.",
         source="https://github.com/facebookarchive/caffe2/pull/254",
-        applies=_sparse_update,
+        applies=lambda case: case.optimizer is not None and has_sparse_gradients(case),
         backend=overriding(StepPerOccurrence),
     ),
     Fault(

@@ -29,6 +29,12 @@ def subjects(case: Case) -> dict[str, set[Trait]]:
     return found
 
 
+def has_sparse_gradients(case: Case) -> bool:
+    """Whether a step gives one, or a node computes one."""
+    given = any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
+    return given or any(op_of(node).has_sparse_gradient() for node in case.nodes)
+
+
 def _case_traits(case: Case) -> Iterator[Trait]:
     roles = {role_of(name) for name in (*case.initial, *case.steps[0].tensors)}
     sparse = "rows" in roles or any(op_of(node).has_sparse_gradient() for node in case.nodes)

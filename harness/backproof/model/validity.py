@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 
 from backproof.model.case import Case, Step
+from backproof.model.options import op_of
 from backproof.model.spec import Node
-from backproof.ops import LOSSES, OPS
-from backproof.ops.declaration import Op, Shapes, declared
+from backproof.ops import LOSSES
+from backproof.ops.declaration import Op, Shapes
 from backproof.system.errors import InvalidCase
 from backproof.system.suggestions import did_you_mean
 from backproof.tensors.arrays import Array, Shape, is_integer
@@ -31,7 +32,7 @@ def check_graph(case: Case) -> dict[str, Op]:
     for node in case.nodes:
         if node.name in ops or not WORD.fullmatch(node.name):
             raise InvalidCase(f"the node name {node.name!r} is used twice or is not a plain word")
-        ops[node.name] = declared(OPS, node.op, node.options)
+        ops[node.name] = op_of(node)
     for name in case.weights:
         if name != weight_of(name) or not all(map(WORD.fullmatch, parse(name)[:3])):
             raise InvalidCase(f"the weight name {name!r} is not <node>/weight/<name>")

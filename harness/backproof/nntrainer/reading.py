@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from backproof.model.limits import MAX_NODES
+from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.nntrainer.ini import COUNT, Section, read_sections
 from backproof.nntrainer.network import (
@@ -18,8 +19,6 @@ from backproof.nntrainer.network import (
     Network,
     reverse_output_differs,
 )
-from backproof.ops import OPTIMIZERS
-from backproof.ops.declaration import declared
 from backproof.system.errors import BackproofError, InvalidCase
 from backproof.tensors.arrays import Shape
 from backproof.tensors.names import WORD
@@ -102,7 +101,7 @@ def _optimizer(section: Section) -> Optimizer:
     options = {k: float(np.float32(section.number(k, text))) for k, text in defaults.items()}
     section.finish((), {"decay_rate": "1", "torch_ref": "false"})
     try:
-        declared(OPTIMIZERS, kind, options)
+        rule_of(Optimizer(kind, options))
     except InvalidCase as error:
         section.refuse(None, f"has {error}")
     return Optimizer(kind, options)

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from backproof.model.case import Case
+from backproof.model.options import op_of, rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.nntrainer.dialects import in_dialect
 from backproof.nntrainer.ini import format_sections
@@ -18,8 +19,6 @@ from backproof.nntrainer.network import (
     Network,
     reverse_output_differs,
 )
-from backproof.ops import OPS, OPTIMIZERS
-from backproof.ops.declaration import declared
 from backproof.system.errors import Unsupported
 
 _TYPES = {ours: theirs for theirs, ours in LAYER_TYPES.items()}
@@ -83,7 +82,7 @@ def _optimizer(optimizer: Optimizer, rate: float) -> dict[str, Any]:
     if optimizer.kind not in ("sgd", "adam"):
         raise Unsupported(f"the optimizer {optimizer.kind}")
     options = {key: optimizer.options[key] for key in ADAM_DEFAULTS if optimizer.kind == "adam"}
-    optimizer.require(**asdict(declared(OPTIMIZERS, optimizer.kind, options)))
+    optimizer.require(**asdict(rule_of(Optimizer(optimizer.kind, options))))
     numbers = {"learning_rate": rate, **options}
     return {"type": optimizer.kind, **{key: np.float32(n) for key, n in numbers.items()}}
 
@@ -107,6 +106,6 @@ def _layer(node: Node) -> dict[str, Any]:
             entries["reset_after"] = rest.pop("reset_after")
         if node.op == "lstm" and rest["direction"] == "bidirectional":
             entries["bidirectional"] = bool(rest.pop("direction"))
-    defaults = declared(OPS, node.op, {"units": entries["unit"]})
+    defaults = op_of(Node(node.name, node.op, {"units": entries["unit"]}))
     node.require(**{name: getattr(defaults, name) for name in rest})
     return entries
