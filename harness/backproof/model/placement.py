@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from backproof.model.case import Case, Step
 from backproof.system.errors import InvalidCase
@@ -56,7 +57,12 @@ def placement_tensors(case: Case, step: Step) -> Tensors:
     """The `placement` tensors that a step must report."""
     tensors = {}
     for name, value in placed(case, step).items():
-        stem = with_role(name, "placement")
-        tensors[f"{stem}.mapping"] = np.array(mapping(case, name, value.ndim), np.int64)
-        tensors[f"{stem}.shapes"] = np.array(local_shapes(case, name, value.shape), np.int64)
+        splits = mapping(case, name, value.ndim)
+        tensors |= placement_of(name, splits, local_shapes(case, name, value.shape))
     return tensors
+
+
+def placement_of(name: str, splits: ArrayLike, shapes: ArrayLike) -> Tensors:
+    """A tensor's `mapping` and each rank's shape, as a backend yields them."""
+    parts = {"mapping": splits, "shapes": shapes}
+    return {f"{with_role(name, 'placement')}.{k}": np.array(v, np.int64) for k, v in parts.items()}

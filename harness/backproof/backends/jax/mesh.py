@@ -9,9 +9,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from backproof.model.case import Case
+from backproof.model.placement import placement_of
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Tensors
-from backproof.tensors.names import role, weight_of, with_role
+from backproof.tensors.names import role, weight_of
 
 DEVICES = 4
 
@@ -56,8 +57,4 @@ class Devices:
         mapping = [-1 if axis is None else self.mesh.axis_names.index(axis) for axis in splits]
         held = {shard.device: shard.data.shape for shard in array.addressable_shards}
         shapes = [held[device] for device in self.mesh.devices.flat]
-        stem = with_role(name, "placement")
-        return {
-            f"{stem}.mapping": np.array(mapping, np.int64),
-            f"{stem}.shapes": np.array(shapes, np.int64),
-        }
+        return placement_of(name, mapping, shapes)

@@ -14,10 +14,10 @@ from paddle.distributed.auto_parallel.static.mix_to_dist_pass import apply_mix2d
 from backproof.backends.paddle.modes import mode
 from backproof.interface.backend import Backend
 from backproof.model.case import Case
-from backproof.model.placement import placed
+from backproof.model.placement import placed, placement_of
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Tensors
-from backproof.tensors.names import role_of, with_role
+from backproof.tensors.names import role_of
 
 
 class PlacementBackend(Backend):
@@ -34,9 +34,7 @@ class PlacementBackend(Backend):
                 ranks = [_lower(case, tensors, r) for r in range(math.prod(case.mesh.values()))]
             for name in tensors:
                 mappings, shapes = zip(*(rank[name] for rank in ranks), strict=True)
-                stem = with_role(name, "placement")
-                found[f"{stem}.mapping"] = np.array(mappings[0], np.int64)
-                found[f"{stem}.shapes"] = np.array(shapes, np.int64)
+                found |= placement_of(name, mappings[0], shapes)
             yield found
 
 

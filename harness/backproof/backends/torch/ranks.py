@@ -11,12 +11,10 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from backproof.model.case import Case
+from backproof.model.placement import placement_of
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Tensors
-from backproof.tensors.names import with_role
 
 COUNT = 4
 SECONDS = 120.0
@@ -48,9 +46,7 @@ class Ranks:
         for steps in zip(*self._ask((implementation, case, dtype))[:size], strict=True):
             tensors = steps[0].tensors
             for name, piece in steps[0].pieces.items():
-                stem, shapes = with_role(name, "placement"), [s.pieces[name].shape for s in steps]
-                tensors[f"{stem}.mapping"] = np.array(piece.mapping, np.int64)
-                tensors[f"{stem}.shapes"] = np.array(shapes, np.int64)
+                tensors |= placement_of(name, piece.mapping, [s.pieces[name].shape for s in steps])
             yield tensors
 
     def _ask(self, request: object) -> list[Any]:
