@@ -1,7 +1,6 @@
 """The PyTorch backends' tables and options."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,10 +15,10 @@ from backproof.backends.torch import (
     recurrent,
     weightless,
 )
-from backproof.backends.torch.devices import cuda_precision, find_device, has_dtype
+from backproof.backends.torch.devices import cuda_precision, find_device
 from backproof.backends.torch.graph import GraphRun
 from backproof.backends.torch.layer import TorchLayer
-from backproof.backends.torch.losses import TorchLoss
+from backproof.backends.torch.losses import TorchLoss, differentiate
 from backproof.backends.torch.ranks import Ranks
 from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
@@ -32,7 +31,7 @@ from backproof.model.case import Case
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError, Unsupported
-from backproof.tensors.arrays import Tensors
+from backproof.tensors.arrays import Array, Tensors
 
 
 class TorchBackend(OpBackend):
@@ -69,8 +68,8 @@ class TorchBackend(OpBackend):
         "adadelta": optimizers.Adadelta,
     }
     losses: Mapping[str, TorchLoss] = {
-        "mse": losses.mse,
-        "sigmoid_cross_entropy": losses.sigmoid_cross_entropy,
+        "mse": torch.nn.functional.mse_loss,
+        "sigmoid_cross_entropy": torch.nn.functional.binary_cross_entropy_with_logits,
         "softmax_cross_entropy": losses.softmax_cross_entropy,
     }
 
@@ -81,11 +80,12 @@ class TorchBackend(OpBackend):
         self.device = find_device(device)
         self.precision = cuda_precision(tf32, self.device)
         self.matmul_precision = "tf32" if tf32 == "on" else "float32"
-        self.dtypes = tuple(dtype for dtype in self.dtypes if has_dtype(self.device, dtype))
         if self.device.type == "cuda":
             self.version += f" on {torch.cuda.get_device_name(self.device)}, TF32 {tf32}"
         elif self.device.type == "mps":
             self.version += " on MPS"
+            # Apple's GPUs have no float64.
+            self.dtypes = tuple(dtype for dtype in self.dtypes if dtype != "float64")
         self.site = Site(self.device)
         self.ranks = Ranks()
 
@@ -108,7 +108,13 @@ class TorchBackend(OpBackend):
         return rule(optimizer, state, self.site, self.implementation)
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
-        return partial(entry(self.losses, kind, "loss"), device=self.device)
+        function, site = entry(self.losses, kind, "loss"), self.site
+
+        def loss(y: Array, label: Array) -> tuple[Array, Array]:
+            value, dy = differentiate(function, site.put(y, "y"), site.put(label, "label"))
+            return site.get(value), site.get(dy)
+
+        return loss
 
 
 class ForeachBackend(TorchBackend):

@@ -19,11 +19,6 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def has_dtype(device: torch.device, dtype: str) -> bool:
-    """Apple's GPUs have no float64."""
-    return (device.type, dtype) != ("mps", "float64")
-
-
 def cuda_precision(tf32: str, device: torch.device) -> str | None:
     """PyTorch's `fp32_precision` for the option `tf32`, or None on a device without TF32."""
     if tf32 not in ("on", "off"):

@@ -22,7 +22,7 @@ class GraphRun(AutogradBackend):
     def __init__(self, backend: "TorchBackend", dtype: str) -> None:
         self.backend, self.dtype, self.scope = backend, dtype, backend.scope
         self.ops = dict.fromkeys(backend.ops, self._apply)
-        self.losses = {name: loss.function for name, loss in backend.losses.items()}
+        self.losses = backend.losses
         self.layers: dict[str, TorchLayer] = {}
 
     def _apply(self, node: Node, training: bool, **tensors: torch.Tensor) -> Values:

@@ -24,7 +24,6 @@ class Recurrent(TorchLayer):
 
     op: ops.Recurrent
     kind: type[torch.nn.RNNBase]
-    states: tuple[str, ...] = ("h",)
 
     def cell_arguments(self) -> dict[str, Any]:
         assert isinstance(self.op, ops.Gated)
@@ -91,13 +90,12 @@ class Recurrent(TorchLayer):
         for number, initial in enumerate(self.initial_states(inputs)):
             if number and op.dropout and self.module.training:
                 y = y * inputs["dropout_mask"][number - 1] / (1 - op.dropout)
-            run = self.run_reverse if self.reverse else self.run
-            y, final = run(self.module[number], y, initial, lengths)
+            y, final = self.run(self.module[number], y, initial, lengths)
             finals.append(final)
 
         outputs = {
-            f"{name}_n": torch.cat([final[index] for final in finals])
-            for index, name in enumerate(self.states)
+            name: torch.cat([final[index] for final in finals])
+            for index, name in enumerate(op.carries.values())
         }
         if not op.return_sequences:
             y = torch.cat(outputs["h_n"][-self.directions :].unbind(), dim=1)
@@ -107,7 +105,7 @@ class Recurrent(TorchLayer):
 
     def initial_states(self, inputs: Values) -> list[list[torch.Tensor]]:
         """For each module its states, or none. An LSTM takes both of them or neither."""
-        given = [inputs.get(f"{name}0") for name in self.states]
+        given = [inputs.get(port) for port in self.op.carries]
         like = next((state for state in given if state is not None), None)
         if like is None:
             return [[] for _ in self.module]
@@ -123,7 +121,9 @@ class Recurrent(TorchLayer):
         initial: list[torch.Tensor],
         lengths: torch.Tensor | None,
     ) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        paired = len(self.states) > 1
+        if self.reverse:
+            initial = [torch.cat([torch.zeros_like(state), state]) for state in initial]
+        paired = len(self.op.carries) > 1
         hx = (tuple(initial) if paired else initial[0]) if initial else None
         if lengths is None:
             y, final = module(x, hx)
@@ -132,18 +132,10 @@ class Recurrent(TorchLayer):
             packed = pack_padded_sequence(x, lengths.cpu(), first, enforce_sorted=False)
             y, final = module(packed, hx)
             y, _ = pad_packed_sequence(y, first, total_length=x.shape[1 if first else 0])
-        return y, list(final) if paired else [final]
-
-    def run_reverse(
-        self,
-        module: torch.nn.RNNBase,
-        x: torch.Tensor,
-        initial: list[torch.Tensor],
-        lengths: torch.Tensor | None,
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        both = [torch.cat([torch.zeros_like(state), state]) for state in initial]
-        y, final = self.run(module, x, both, lengths)
-        return y[..., module.hidden_size :], [state[1:] for state in final]
+        states = list(final) if paired else [final]
+        if self.reverse:
+            return y[..., module.hidden_size :], [state[1:] for state in states]
+        return y, states
 
 
 class RNN(Recurrent):
@@ -157,7 +149,6 @@ class RNN(Recurrent):
 
 class LSTM(Recurrent):
     kind = torch.nn.LSTM
-    states = ("h", "c")
 
 
 class GRU(Recurrent):

@@ -13,6 +13,7 @@ from torch.distributed.tensor.experimental import implicit_replication
 
 from backproof.backends.torch.backend import TorchBackend
 from backproof.backends.torch.layer import TorchLayer, Values, gradient, propagate
+from backproof.backends.torch.losses import differentiate
 from backproof.backends.torch.mesh import Mesh, Piece
 from backproof.backends.torch.recurrent import Recurrent
 from backproof.backends.torch.tensors import to_array
@@ -143,7 +144,7 @@ class RankBackend(OpBackend):
         last = f"{mesh.case.nodes[-1].name}/output/y"
 
         def on_mesh(y: Array, label: Array) -> tuple[Array, Array]:
-            value, dy = loss.differentiate(mesh.outputs[last].detach(), mesh.put(label, last))
+            value, dy = differentiate(loss, mesh.outputs[last].detach(), mesh.put(label, last))
             return mesh.get(value), mesh.get(dy)
 
         return on_mesh
