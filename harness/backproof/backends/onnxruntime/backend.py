@@ -12,7 +12,7 @@ class OnnxRuntimeBackend(OpBackend):
     dtypes = ("float32", "float16")
 
     ops = {
-        "rnn": recurrent.RNN,
+        "rnn": recurrent.Recurrent,
         "lstm": recurrent.LSTM,
         "gru": recurrent.GRU,
         "dense": dense.Dense,

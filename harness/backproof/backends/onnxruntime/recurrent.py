@@ -20,8 +20,6 @@ BEFORE_FIRST = np.iinfo(np.int64).min
 class Recurrent(OnnxLayer[recurrent.Recurrent]):
     """Works time-major, the only layout that the runtime has."""
 
-    op_type: str
-
     def activations(self) -> list[str]:
         """The `activations` attribute for one direction."""
         return [self.op.activation]
@@ -48,7 +46,9 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
             start, stop = layer * self.directions, (layer + 1) * self.directions
             initial = [graph.slice(k, start, stop) if k in graph.inputs else "" for k in op.carries]
             inputs = (y, *self.stack(sweeps[start:stop]), lengths, *initial)
-            y, *final = graph.add_many(self.op_type, 1 + len(initial), *inputs, **attributes)
+            y, *final = graph.add_many(
+                self.node.op.upper(), 1 + len(initial), *inputs, **attributes
+            )
             y = graph.reshape(graph.add("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
             finals.append(final)
 
@@ -94,12 +94,7 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
         return graph.add("Transpose", sequence, perm=[1, 0, 2])
 
 
-class RNN(Recurrent):
-    op_type = "RNN"
-
-
 class LSTM(Recurrent):
-    op_type = "LSTM"
     op: recurrent.LSTM
 
     def activations(self) -> list[str]:
@@ -107,7 +102,6 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
-    op_type = "GRU"
     op: recurrent.GRU
 
     def activations(self) -> list[str]:
