@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -103,24 +104,21 @@ def _ensure_plugin(config: pytest.Config) -> bool:
     return manager.is_registered(plugin)
 
 
+@dataclass
 class _Run:
     """One worker for all the tests of a function, started by the first of them."""
 
-    def __init__(
-        self,
-        backend: str,
-        options: dict[str, str],
-        timeout: float,
-        suite: Suite,
-        edition: int,
-        gate: Gate | None,
-    ) -> None:
-        self.backend, self.options, self.timeout = backend, options, timeout
-        self.suite, self.edition, self.gate = suite, edition, gate
-        self.session: Session | None = None
-        self.broken = ""
-        self.diagnosed = 0
-        self.compared = self.searched = False
+    backend: str
+    options: dict[str, str]
+    timeout: float
+    suite: Suite
+    edition: int
+    gate: Gate | None
+    session: Session | None = None
+    broken: str = ""
+    diagnosed: int = 0
+    compared: bool = False
+    searched: bool = False
 
     def test(self, request: pytest.FixtureRequest, case: str, dtype: str) -> None:
         try:
