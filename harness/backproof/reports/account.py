@@ -1,6 +1,6 @@
 """What the report files say about one result. Each format only lays it out."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from backproof.reports.wording import explanation, rerun_command
 from backproof.results.case import FAILING, Result
@@ -9,11 +9,6 @@ from backproof.system.text import visible
 
 Standing = Literal["blocking", "known", "unsupported", "pass"]
 """What a result means for the run, the gravest first."""
-
-
-class Part(NamedTuple):
-    name: str
-    text: str
 
 
 def standing(result: Result) -> Standing:
@@ -32,7 +27,7 @@ def outcome(result: Result) -> str:
     return f"{'unexpected' if result.blocks else 'expected'} {result.status}"
 
 
-def account(report: Report, result: Result) -> list[Part]:
+def account(report: Report, result: Result) -> dict[str, str]:
     """The parts that have text, in reading order, with control characters spelt out."""
     failed = standing(result) in ("blocking", "known")
     finding = report.finding_of.get(result.key)
@@ -46,4 +41,4 @@ def account(report: Report, result: Result) -> list[Part]:
         "Output": result.output if failed else "",
         "Rerun": rerun_command(report, result) if failed else "",
     }
-    return [Part(name, visible(text).rstrip()) for name, text in texts.items() if text.strip()]
+    return {name: visible(text).rstrip() for name, text in texts.items() if text.strip()}

@@ -10,12 +10,12 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import get_args
+from typing import Any, get_args
 
 import jinja2
 import msgspec
 
-from backproof.reports.account import Part, Standing, account, outcome, standing
+from backproof.reports.account import Standing, account, outcome, standing
 from backproof.reports.scoreboard import scoreboard
 from backproof.reports.wording import conclusion, explanation, title
 from backproof.results.case import STATUSES, Divergence, Result
@@ -29,29 +29,9 @@ _HEADLINES = {"conforms": "Passed", "fails": "Failed", "none": "No verdict"}
 _ORDER = get_args(Standing)
 
 
-class _Charts(msgspec.Struct):
-    step: int
-    tensor: str
-    heat: list[str]
-    growth: list[tuple[int, float | None]]
-
-
-class _Row(msgspec.Struct, omit_defaults=True):
-    backend: int
-    family: str
-    case: str
-    dtype: str
-    status: str
-    outcome: str
-    standing: Standing
-    worst: float | None = None
-    parts: list[Part] = []
-    charts: _Charts | None = None
-
-
 def to_html(reports: Sequence[Report]) -> str:
     rows = [_row(n, report, r) for n, report in enumerate(reports) for r in report.results]
-    rows.sort(key=lambda row: _ORDER.index(row.standing))
+    rows.sort(key=lambda row: _ORDER.index(row["standing"]))
     style, script = _read("page.css"), _read("page.js")
 
     environment = jinja2.Environment(
@@ -69,7 +49,7 @@ def to_html(reports: Sequence[Report]) -> str:
         explanation=explanation,
         plural=plural,
         board=scoreboard(reports),
-        dtypes=sorted({row.dtype for row in rows}),
+        dtypes=sorted({row["dtype"] for row in rows}),
         statuses=STATUSES,
         data={"rows": rows, "legend": _LEGEND},
         style=style,
@@ -78,24 +58,27 @@ def to_html(reports: Sequence[Report]) -> str:
     )
 
 
-def _row(backend: int, report: Report, result: Result) -> _Row:
-    return _Row(
-        backend=backend,
-        family=visible(result.family),
-        case=visible(result.case),
-        dtype=visible(result.dtype),
-        status=result.status,
-        outcome=outcome(result),
-        standing=standing(result),
-        worst=result.worst,
-        parts=account(report, result),
-        charts=_charts(result.divergence) if result.divergence else None,
-    )
+def _row(backend: int, report: Report, result: Result) -> dict[str, Any]:
+    """One result as page.js reads it. What is empty is left out, to keep the page small."""
+    row = {
+        "backend": backend,
+        "family": visible(result.family),
+        "case": visible(result.case),
+        "dtype": visible(result.dtype),
+        "status": result.status,
+        "outcome": outcome(result),
+        "standing": standing(result),
+        "worst": result.worst,
+        "parts": list(account(report, result).items()) or None,
+        "charts": _charts(result.divergence) if result.divergence else None,
+    }
+    return {name: value for name, value in row.items() if value is not None}
 
 
-def _charts(found: Divergence) -> _Charts:
+def _charts(found: Divergence) -> dict[str, Any]:
+    tensor = f"{visible(found.tensor)} {list(found.shape)}"
     heat = ["".join(map(_level, row)) for row in found.heat]
-    return _Charts(found.step, f"{visible(found.tensor)} {list(found.shape)}", heat, found.growth)
+    return {"step": found.step, "tensor": tensor, "heat": heat, "growth": found.growth}
 
 
 def _level(ratio: float | None) -> str:

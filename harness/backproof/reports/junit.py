@@ -50,7 +50,7 @@ def _finding(report: Report, result: Result) -> Element:
         tag = "error" if result.status in _RAISED else "failure"
     summary = ": ".join(filter(None, [outcome(result), result.message or result.reason]))
     # Output goes here and not in <system-out>, where CI servers obey [[ATTACHMENT|path]].
-    body = "\n\n".join(f"{name}:\n{text}" for name, text in account(report, result))
+    body = "\n\n".join(f"{name}:\n{text}" for name, text in account(report, result).items())
     return _note(tag, result.status, summary, body)
 
 

@@ -5,7 +5,7 @@ Foreign text is always set as code: elsewhere GitHub links addresses and @names,
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 from backproof.reports.account import Standing, account, outcome, standing
 from backproof.reports.scoreboard import Cell, scoreboard
@@ -67,7 +67,7 @@ def _failure(report: Report, group: Sequence[Result]) -> str:
     """The first of some failures that have one cause."""
     result = group[0]
     name = _span(f"{result.case} {result.dtype}")
-    parts = chain.from_iterable((name, _block(text)) for name, text in account(report, result))
+    parts = (f"{name}\n\n{_block(text)}" for name, text in account(report, result).items())
     body = "\n\n".join([*parts, *(["Also", _block(others(group, 20))] if group[1:] else [])])
     if not result.blocks:
         body = f"<details><summary>Details</summary>\n\n{body}\n\n</details>"
