@@ -1,7 +1,7 @@
 """Load Keras on the framework that `KERAS_BACKEND` names. The other modules import it from here."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -19,5 +19,5 @@ __all__ = ["Forward", "Named", "Tensor", "engine", "keras", "ops"]
 # The only mode on TensorFlow. Elsewhere the default rounds each float64 result to float32.
 keras.config.set_x64_mode("explicit_x64")
 
-Forward: TypeAlias = Callable[[Mapping[str, Tensor], Mapping[str, Tensor], bool], Named]
+Forward: TypeAlias = Callable[[Named, Named, bool], Named]
 """One node: takes its inputs, its weights and whether it is training; returns its outputs."""

@@ -2,44 +2,35 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from backproof.ops.recurrent import GRU, LSTM, RNN, Gated, Recurrent, sweep_suffixes
+from backproof.ops.recurrent import GRU, Gated, Recurrent, sweep_suffixes
 from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.activations import activation
-from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
+from backproof_gen.keras_backend.framework import Named, Tensor, keras, ops
 
 
-def rnn(op: RNN, shapes: Mapping[str, Shape], dtype: str) -> Forward:
-    return _Stack(op, shapes, keras.layers.SimpleRNN, dtype=dtype)
+def _kind(op: Recurrent) -> Any:
+    """Keras's class, with the arguments that only it takes."""
+    if not isinstance(op, Gated):
+        return keras.layers.SimpleRNN
+    gates = {"recurrent_activation": activation(op.gate_activation), "use_cudnn": False}
+    if isinstance(op, GRU):
+        return partial(keras.layers.GRU, reset_after=op.reset_after, **gates)
+    return partial(keras.layers.LSTM, unit_forget_bias=False, **gates)
 
 
-def lstm(op: LSTM, shapes: Mapping[str, Shape], dtype: str) -> Forward:
-    return _Stack(op, shapes, keras.layers.LSTM, dtype=dtype, unit_forget_bias=False, **_gates(op))
-
-
-def gru(op: GRU, shapes: Mapping[str, Shape], dtype: str) -> Forward:
-    return _Stack(
-        op, shapes, keras.layers.GRU, dtype=dtype, reset_after=op.reset_after, **_gates(op)
-    )
-
-
-def _gates(op: Gated) -> dict[str, Any]:
-    return {"recurrent_activation": activation(op.gate_activation), "use_cudnn": False}
-
-
-class _Stack:
+class Stack:
     """One Keras layer for each layer of the op."""
 
-    def __init__(
-        self, op: Recurrent, shapes: Mapping[str, Shape], kind: Any, **arguments: Any
-    ) -> None:
+    def __init__(self, op: Recurrent, shapes: Mapping[str, Shape], dtype: str) -> None:
         self.op = op
         self.suffixes = sweep_suffixes(op.layers, op.direction)
         self.layers = []
         for depth, ends in enumerate(self.suffixes):
             sequences = op.return_sequences or depth < op.layers - 1
-            layer = kind(
+            layer = _kind(op)(
                 op.units,
                 activation=activation(op.activation),
                 use_bias=op.biases > 0,
@@ -52,16 +43,14 @@ class _Stack:
                 # Each call brings its weights, so the cheapest initial values will do.
                 kernel_initializer="zeros",
                 recurrent_initializer="zeros",
-                **arguments,
+                dtype=dtype,
             )
             if op.direction == "bidirectional":
                 layer = keras.layers.Bidirectional(layer, dtype=layer.dtype_policy)
             layer.build((None, None, shapes[f"kernel{ends[0]}"][0]))
             self.layers.append(layer)
 
-    def __call__(
-        self, inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], training: bool
-    ) -> Named:
+    def __call__(self, inputs: Named, weights: Named, training: bool) -> Named:
         op = self.op
         x = self._swap_if_time_major(inputs["x"])
         batch, time, _ = x.shape

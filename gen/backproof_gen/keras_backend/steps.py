@@ -32,24 +32,30 @@ from backproof_gen.keras_backend.updater import KerasUpdater
 Builder: TypeAlias = Callable[[Any, Mapping[str, Shape], str], Forward]
 """Takes the op's options, the shapes of its weights and the dtype."""
 
+
+def _composed(forward: Callable[[Any, str, Named, Named, bool], Named]) -> Builder:
+    """For an op that is written in `keras.ops` alone, and so has no layer to build."""
+    return lambda op, shapes, dtype: partial(forward, op, dtype)
+
+
 LAYERS: dict[str, Builder] = {
-    "rnn": recurrent.rnn,
-    "lstm": recurrent.lstm,
-    "gru": recurrent.gru,
+    "rnn": recurrent.Stack,
+    "lstm": recurrent.Stack,
+    "gru": recurrent.Stack,
     "dense": dense.dense,
     "weightnorm_dense": dense.weightnorm_dense,
     "conv": convolution.conv,
     "conv_transpose": convolution.conv_transpose,
     "row_conv": convolution.row_conv,
     "embedding": vocabulary.embedding,
-    "hsigmoid": vocabulary.hsigmoid,
-    "attention": attention.attention,
-    "biaffine": attention.biaffine,
-    "dropout": weightless.dropout,
-    "positional_encoding": weightless.positional_encoding,
-    "add": weightless.add,
-    "concat": weightless.concat,
-    "reshape": weightless.reshape,
+    "hsigmoid": _composed(vocabulary.hsigmoid),
+    "attention": _composed(attention.attention),
+    "biaffine": _composed(attention.biaffine),
+    "dropout": _composed(weightless.dropout),
+    "positional_encoding": _composed(weightless.positional_encoding),
+    "add": _composed(weightless.add),
+    "concat": _composed(weightless.concat),
+    "reshape": _composed(weightless.reshape),
 }
 
 

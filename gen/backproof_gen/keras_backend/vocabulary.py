@@ -28,21 +28,18 @@ def embedding(op: Embedding, shapes: Mapping[str, Shape], dtype: str) -> Forward
     return forward
 
 
-def hsigmoid(op: HSigmoid, shapes: Mapping[str, Shape], dtype: str) -> Forward:
-    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
-        x = inputs["x"]
-        visits = _custom_visits(inputs) if op.tree == "custom" else _default_visits(op, inputs)
-        samples, nodes, bits = ops.unstack(
-            ops.reshape(ops.convert_to_tensor(visits, "int64"), (len(visits), 3)), axis=1
-        )
-        z = ops.sum(ops.take(x, samples, axis=0) * ops.take(weights["kernel"], nodes, axis=0), -1)
-        if op.bias:
-            # A product, since picking would make the bias's gradient sparse too.
-            z += ops.sum(ops.one_hot(nodes, op.classes - 1, dtype=dtype) * weights["bias"], -1)
-        losses = ops.binary_crossentropy(ops.cast(bits, dtype), z, from_logits=True)
-        return {"y": ops.expand_dims(ops.segment_sum(losses, samples, x.shape[0]), -1)}
-
-    return forward
+def hsigmoid(op: HSigmoid, dtype: str, inputs: Named, weights: Named, training: bool) -> Named:
+    x = inputs["x"]
+    visits = _custom_visits(inputs) if op.tree == "custom" else _default_visits(op, inputs)
+    samples, nodes, bits = ops.unstack(
+        ops.reshape(ops.convert_to_tensor(visits, "int64"), (len(visits), 3)), axis=1
+    )
+    z = ops.sum(ops.take(x, samples, axis=0) * ops.take(weights["kernel"], nodes, axis=0), -1)
+    if op.bias:
+        # A product, since picking would make the bias's gradient sparse too.
+        z += ops.sum(ops.one_hot(nodes, op.classes - 1, dtype=dtype) * weights["bias"], -1)
+    losses = ops.binary_crossentropy(ops.cast(bits, dtype), z, from_logits=True)
+    return {"y": ops.expand_dims(ops.segment_sum(losses, samples, x.shape[0]), -1)}
 
 
 def _default_visits(op: HSigmoid, inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
