@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from backproof.generate.element_scales import with_element_scales
 from backproof.runner.pool import call_each
@@ -12,15 +11,12 @@ from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
 
 
-class Upgrader:
+class Upgrader(Suite):
     """Lives in a worker."""
-
-    def __init__(self, folder: Path) -> None:
-        self._suite = Suite(folder)
 
     def upgraded(self, id: str) -> bytes | None:
         """Imported values are too coarse to measure noise against, so those goldens stay."""
-        golden = self._suite.load(id)
+        golden = self.load(id)
         if golden.element_scales or "float64" not in golden.dtypes:
             return None
         return encode(with_element_scales(golden))

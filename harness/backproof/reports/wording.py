@@ -29,10 +29,6 @@ def labels(reports: Sequence[Report]) -> list[str]:
     return [title(r) if names.count(r.backend) > 1 else r.backend for r in reports]
 
 
-def score(results: Sequence[Result]) -> str:
-    return ", ".join(f"{count} {status}" for status, count in tally(results).items() if count)
-
-
 def conclusion(report: Report) -> str:
     good, bad = "conforms", "does not conform"
     if report.against:
@@ -41,7 +37,8 @@ def conclusion(report: Report) -> str:
         good, bad = "meets its baseline", "does not meet its baseline"
     why = "the run is incomplete" if report.incomplete else "no case was compared"
     outcome = {"conforms": good, "fails": bad, "none": f"gets no verdict, since {why}"}
-    parts = [score(report.results) or "no results"]
+    score = ", ".join(f"{n} {status}" for status, n in tally(report.results).items() if n)
+    parts = [score or "no results"]
     if report.baseline and (surprises := len(report.failures) + len(report.problems)):
         parts.append(f"{surprises} unexpected")
     return f"{report.backend} {outcome[report.verdict]}: {'; '.join([*parts, *caveats(report)])}"

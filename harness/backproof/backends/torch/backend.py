@@ -22,6 +22,7 @@ from backproof.backends.torch.losses import TorchLoss, differentiate
 from backproof.backends.torch.ranks import Ranks
 from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
+from backproof.backends.torch.tensors import to_array, to_tensor
 from backproof.backends.torch.updater import Implementation
 from backproof.interface.op_backend import Loss, OpBackend
 from backproof.interface.tables import entry
@@ -108,11 +109,11 @@ class TorchBackend(OpBackend):
         return rule(optimizer, state, self.site, self.implementation)
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
-        function, site = entry(self.losses, kind, "loss"), self.site
+        function, device = entry(self.losses, kind, "loss"), self.device
 
         def loss(y: Array, label: Array) -> tuple[Array, Array]:
-            value, dy = differentiate(function, site.put(y, "y"), site.put(label, "label"))
-            return site.get(value), site.get(dy)
+            value, dy = differentiate(function, to_tensor(y, device), to_tensor(label, device))
+            return to_array(value), to_array(dy)
 
         return loss
 
