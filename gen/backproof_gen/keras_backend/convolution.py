@@ -33,7 +33,7 @@ def conv(op: Conv, shapes: Mapping[str, Shape], dtype: str) -> Forward:
         )
         layer.build((None,) * (rank + 1) + (shapes["kernel"][-2] * op.groups,))
 
-    def convolve(x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
+    def convolve(x: Tensor, weights: Named) -> Tensor:
         if padding == "valid":
             for axis, (before, after) in enumerate(op.pads(tuple(x.shape[1:-1])), 1):
                 x = _pad(x, axis, before, after, op.padding_mode)
@@ -64,7 +64,7 @@ def conv_transpose(op: ConvTranspose, shapes: Mapping[str, Shape], dtype: str) -
     )
     layer.build((None,) * (rank + 1) + (shapes["kernel"][-1] // op.groups,))
 
-    def convolve(x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
+    def convolve(x: Tensor, weights: Named) -> Tensor:
         kernel = weights["kernel"]
         for axis, dilation in enumerate(op.dilation):
             kernel = _dilate(kernel, axis, dilation)
@@ -92,15 +92,15 @@ def row_conv(op: RowConv, shapes: Mapping[str, Shape], dtype: str) -> Forward:
     )
     layer.build((None, None, shapes["kernel"][1]))
 
-    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+    def forward(inputs: Named, weights: Named, _: bool) -> Named:
         x = _pad(inputs["x"], 1, 0, op.context - 1)
         return {"y": layer.stateless_call([ops.expand_dims(weights["kernel"], -1)], [], x)[0]}
 
     return forward
 
 
-def _in_layout(op: Window, convolve: Callable[[Tensor, Mapping[str, Tensor]], Tensor]) -> Forward:
-    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+def _in_layout(op: Window, convolve: Callable[[Tensor, Named], Tensor]) -> Forward:
+    def forward(inputs: Named, weights: Named, _: bool) -> Named:
         if not op.channels_first:
             return {"y": convolve(inputs["x"], weights)}
         return {"y": ops.moveaxis(convolve(ops.moveaxis(inputs["x"], 1, -1), weights), -1, 1)}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from backproof.ops.dense import Dense, WeightNormDense
 from backproof.tensors.arrays import Shape
 from backproof_gen.keras_backend.activations import activation
-from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
+from backproof_gen.keras_backend.framework import Forward, Named, keras, ops
 
 
 def dense(op: Dense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
@@ -18,7 +18,7 @@ def dense(op: Dense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
     )
     layer.build((None, shapes["kernel"][0]))
 
-    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+    def forward(inputs: Named, weights: Named, _: bool) -> Named:
         x = inputs["x"]
         values = [weights[variable.name] for variable in layer.trainable_variables]
         # Keras needs a batch axis.
@@ -31,7 +31,7 @@ def dense(op: Dense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
 def weightnorm_dense(op: WeightNormDense, shapes: Mapping[str, Shape], dtype: str) -> Forward:
     plain = dense(op, {"kernel": shapes["direction"]}, dtype)
 
-    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], train: bool) -> Named:
+    def forward(inputs: Named, weights: Named, train: bool) -> Named:
         direction = weights["direction"]
         kernel = weights["gain"] * direction / ops.sqrt(ops.sum(ops.square(direction), axis=0))
         return plain(inputs, {**weights, "kernel": kernel}, train)

@@ -109,7 +109,7 @@ def _give_mask(cell: Any, mask: Tensor) -> None:
     cell._recurrent_dropout_mask = [mask] * gates if gates else mask
 
 
-def _cell_weights(op: Recurrent, weights: Mapping[str, Tensor], end: str) -> list[Tensor]:
+def _cell_weights(op: Recurrent, weights: Named, end: str) -> list[Tensor]:
     """One sweep's weights in Keras's order. Only a reset-after GRU keeps two biases apart."""
     kernels = [weights[f"kernel{end}"], weights[f"recurrent_kernel{end}"]]
     if not op.biases:

@@ -6,14 +6,14 @@ import numpy as np
 
 from backproof.ops.vocabulary import Embedding, HSigmoid
 from backproof.tensors.arrays import Shape
-from backproof_gen.keras_backend.framework import Forward, Named, Tensor, keras, ops
+from backproof_gen.keras_backend.framework import Forward, Named, keras, ops
 
 
 def embedding(op: Embedding, shapes: Mapping[str, Shape], dtype: str) -> Forward:
     layer = keras.layers.Embedding(op.rows, op.units, embeddings_initializer="zeros", dtype=dtype)
     layer.build()
 
-    def forward(inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor], _: bool) -> Named:
+    def forward(inputs: Named, weights: Named, _: bool) -> Named:
         indices, table = inputs["indices"], weights["table"]
         if op.padding_index is None:
             return {"y": layer.stateless_call([table], [], indices)[0]}
@@ -42,7 +42,7 @@ def hsigmoid(op: HSigmoid, dtype: str, inputs: Named, weights: Named, training: 
     return {"y": ops.expand_dims(ops.segment_sum(losses, samples, x.shape[0]), -1)}
 
 
-def _default_visits(op: HSigmoid, inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
+def _default_visits(op: HSigmoid, inputs: Named) -> list[tuple[int, int, int]]:
     """Each (sample, node, bit). The tree is a heap, counted from 1, with the leaves last."""
     visits = []
     for sample, target in enumerate(ops.convert_to_numpy(inputs["target"]).tolist()):
@@ -53,7 +53,7 @@ def _default_visits(op: HSigmoid, inputs: Mapping[str, Tensor]) -> list[tuple[in
     return visits
 
 
-def _custom_visits(inputs: Mapping[str, Tensor]) -> list[tuple[int, int, int]]:
+def _custom_visits(inputs: Named) -> list[tuple[int, int, int]]:
     paths, codes = (ops.convert_to_numpy(inputs[port]).tolist() for port in ("path", "codes"))
     return [
         (sample, path[level], codes[sample][level])

@@ -55,7 +55,7 @@ def local_shapes(case: Case, name: str, shape: Shape) -> list[Shape]:
 
 def placement_tensors(case: Case, step: Step) -> Tensors:
     """The `placement` tensors that a step must report."""
-    tensors = {}
+    tensors: Tensors = {}
     for name, value in placed(case, step).items():
         splits = mapping(case, name, value.ndim)
         tensors |= placement_of(name, splits, local_shapes(case, name, value.shape))

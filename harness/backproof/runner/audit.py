@@ -110,7 +110,7 @@ def audit(
     progress: Callable[[str], None] = lambda id: None,
 ) -> list[Audited]:
     start = partial(Worker, "the audit", f"{__name__}:Auditor", suite.folder, ids, dtypes)
-    calls = {None: ("check_reference",), **{id: ("audit", id) for id in FAULTS}}
+    calls = {id: ("audit", id) if id else ("check_reference",) for id in (None, *FAULTS)}
     audited = {}
     for id, answer in call_each(start, jobs, calls):
         if isinstance(answer, Lost):

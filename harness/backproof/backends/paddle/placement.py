@@ -29,7 +29,7 @@ class PlacementBackend(Backend):
         if not case.mesh:
             raise Unsupported("a case without a mesh has no placements")
         for step in case.steps:
-            tensors, found = placed(case, step), {}
+            tensors, found = placed(case, step), Tensors()
             with mode(dtype, static=True):
                 ranks = [_lower(case, tensors, r) for r in range(math.prod(case.mesh.values()))]
             for name in tensors:
