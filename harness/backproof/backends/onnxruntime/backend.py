@@ -13,8 +13,8 @@ class OnnxRuntimeBackend(OpBackend):
 
     ops = {
         "rnn": recurrent.Recurrent,
-        "lstm": recurrent.LSTM,
-        "gru": recurrent.GRU,
+        "lstm": recurrent.Recurrent,
+        "gru": recurrent.Recurrent,
         "dense": dense.Dense,
         "weightnorm_dense": dense.WeightNormDense,
         "embedding": dense.Embedding,

@@ -22,7 +22,12 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
 
     def activations(self) -> list[str]:
         """The `activations` attribute for one direction."""
-        return [self.op.activation]
+        op = self.op
+        if isinstance(op, recurrent.LSTM):
+            return [op.gate_activation, op.activation, op.activation]
+        if isinstance(op, recurrent.GRU):
+            return [op.gate_activation, op.activation]
+        return [op.activation]
 
     @property
     def directions(self) -> int:
@@ -70,6 +75,8 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
             "direction": self.op.direction,
             "activations": [name for name, _ in functions],
         }
+        if isinstance(self.op, recurrent.GRU):
+            attributes["linear_before_reset"] = int(self.op.reset_after)
         # Only the functions that have parameters consume them.
         for key in ("alpha", "beta"):
             if values := [parameters[key] for _, parameters in functions if parameters]:
@@ -92,20 +99,3 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
         if self.op.time_major:
             return sequence
         return graph.add("Transpose", sequence, perm=[1, 0, 2])
-
-
-class LSTM(Recurrent):
-    op: recurrent.LSTM
-
-    def activations(self) -> list[str]:
-        return [self.op.gate_activation, self.op.activation, self.op.activation]
-
-
-class GRU(Recurrent):
-    op: recurrent.GRU
-
-    def activations(self) -> list[str]:
-        return [self.op.gate_activation, self.op.activation]
-
-    def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"linear_before_reset": int(self.op.reset_after)}
