@@ -45,12 +45,9 @@ and the shapes [[4, 8], [4, 8]].
 
 def page() -> str:
     parts = [INTRODUCTION, "## Ops\n", *_sections(OPS)]
-    parts += ["## Activations\n", _table(("Name", "Value"), _coded(EQUATIONS))]
+    parts += ["## Activations\n", _equations(EQUATIONS)]
     parts += ["## Losses\n\nA loss takes the last node's `y` and a label of the same shape.\n"]
-    parts += [
-        _table(("Name", "Value"), _coded({k: v.equation for k, v in LOSSES.items()})),
-        "## Optimizers\n",
-    ]
+    parts += [_equations({k: v.equation for k, v in LOSSES.items()}), "## Optimizers\n"]
     parts += ["A slot has the name that it has in the equations.\n", *_sections(OPTIMIZERS)]
     return "\n".join([*parts, SHARDING])
 
@@ -125,8 +122,8 @@ def _tensors(kind: type[Options]) -> Iterator[Sequence[str]]:
                 yield f"`{name}`", " ".join([*words, role]), layout
 
 
-def _coded(table: Mapping[str, str]) -> list[tuple[str, str]]:
-    return [(f"`{name}`", text) for name, text in table.items()]
+def _equations(table: Mapping[str, str]) -> str:
+    return _table(("Name", "Value"), [(f"`{name}`", text) for name, text in table.items()])
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
