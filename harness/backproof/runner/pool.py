@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
@@ -46,16 +47,13 @@ def share(
     if len(workers) == 1:
         yield from work(workers[0], iter(items))
         return
-    waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
-    for item in items:
-        waiting.put(item)
+    waiting = deque(items)
     finished: queue.SimpleQueue[tuple[Any] | BaseException | None] = queue.SimpleQueue()
-    stop = threading.Event()
 
     def taken() -> Iterator[T]:
-        with suppress(queue.Empty):
-            while not stop.is_set():
-                yield waiting.get_nowait()
+        with suppress(IndexError):
+            while True:
+                yield waiting.popleft()
 
     def loop(worker: W) -> None:
         try:
@@ -74,4 +72,4 @@ def share(
                     raise message
                 yield message[0]
     finally:
-        stop.set()
+        waiting.clear()  # so that no worker takes another item
