@@ -62,7 +62,9 @@ LAYERS: dict[str, Builder] = {
 def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
     if case.mesh:
         raise Unsupported("no sharding")
-    if _is_lazy(case) and not engine.has_sparse_gradients:
+    rule = case.optimizer and rule_of(case.optimizer)
+    lazy = isinstance(rule, Adam) and rule.lazy and has_sparse_gradients(case)
+    if lazy and not engine.has_sparse_gradients:
         raise Unsupported(
             "a lazy update needs sparse gradients, which Keras makes only on TensorFlow"
         )
@@ -72,12 +74,6 @@ def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
             name: np.asarray(ops.convert_to_numpy(engine.dense(value)))
             for name, value in replay.step(step).items()
         }
-
-
-def _is_lazy(case: Case) -> bool:
-    """Whether an update leaves out the rows that a sparse gradient does not list."""
-    rule = case.optimizer and rule_of(case.optimizer)
-    return isinstance(rule, Adam) and rule.lazy and has_sparse_gradients(case)
 
 
 class _Replay:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from backproof.reports.account import Standing, standing
@@ -12,8 +11,7 @@ from backproof.results.run import Report
 from backproof.system.text import visible
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     passed: int
     total: int
     standing: Standing
