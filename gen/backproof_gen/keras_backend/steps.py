@@ -9,6 +9,7 @@ import numpy as np
 from backproof.interface.tables import entry
 from backproof.model.case import Case, Step
 from backproof.model.options import op_of, rule_of
+from backproof.model.traits import has_sparse_gradients
 from backproof.ops import OPS
 from backproof.ops.declaration import Op
 from backproof.ops.optimizers import Adam
@@ -31,53 +32,48 @@ from backproof_gen.keras_backend.updater import KerasUpdater
 Builder: TypeAlias = Callable[[Any, Mapping[str, Shape], str], Forward]
 """Takes the op's options, the shapes of its weights and the dtype."""
 
+
+def _composed(forward: Callable[[Any, str, Named, Named, bool], Named]) -> Builder:
+    """For an op that is written in `keras.ops` alone, and so has no layer to build."""
+    return lambda op, shapes, dtype: partial(forward, op, dtype)
+
+
 LAYERS: dict[str, Builder] = {
-    "rnn": recurrent.rnn,
-    "lstm": recurrent.lstm,
-    "gru": recurrent.gru,
+    "rnn": recurrent.Stack,
+    "lstm": recurrent.Stack,
+    "gru": recurrent.Stack,
     "dense": dense.dense,
     "weightnorm_dense": dense.weightnorm_dense,
     "conv": convolution.conv,
     "conv_transpose": convolution.conv_transpose,
     "row_conv": convolution.row_conv,
     "embedding": vocabulary.embedding,
-    "hsigmoid": vocabulary.hsigmoid,
-    "attention": attention.attention,
-    "biaffine": attention.biaffine,
-    "dropout": weightless.dropout,
-    "positional_encoding": weightless.positional_encoding,
-    "add": weightless.add,
-    "concat": weightless.concat,
-    "reshape": weightless.reshape,
+    "hsigmoid": _composed(vocabulary.hsigmoid),
+    "attention": _composed(attention.attention),
+    "biaffine": _composed(attention.biaffine),
+    "dropout": _composed(weightless.dropout),
+    "positional_encoding": _composed(weightless.positional_encoding),
+    "add": _composed(weightless.add),
+    "concat": _composed(weightless.concat),
+    "reshape": _composed(weightless.reshape),
 }
 
 
 def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
     if case.mesh:
         raise Unsupported("no sharding")
-    if _is_lazy(case) and not engine.has_sparse_gradients:
+    rule = case.optimizer and rule_of(case.optimizer)
+    lazy = isinstance(rule, Adam) and rule.lazy and has_sparse_gradients(case)
+    if lazy and not engine.has_sparse_gradients:
         raise Unsupported(
             "a lazy update needs sparse gradients, which Keras makes only on TensorFlow"
         )
-    with engine.scope(dtype):
-        replay = _Replay(case, dtype)
+    replay = _Replay(case, dtype)
     for step in case.steps:
-        # The scope must not stay open across a yield.
-        with engine.scope(dtype):
-            tensors = {
-                name: np.asarray(ops.convert_to_numpy(engine.dense(value)))
-                for name, value in replay.step(step).items()
-            }
-        yield tensors
-
-
-def _is_lazy(case: Case) -> bool:
-    """Whether an update leaves out the rows that a sparse gradient does not list."""
-    rule = case.optimizer and rule_of(case.optimizer)
-    if not (isinstance(rule, Adam) and rule.lazy):
-        return False
-    given = any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
-    return given or any(op_of(node).has_sparse_gradient() for node in case.nodes)
+        yield {
+            name: np.asarray(ops.convert_to_numpy(engine.dense(value)))
+            for name, value in replay.step(step).items()
+        }
 
 
 class _Replay:

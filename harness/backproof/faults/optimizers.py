@@ -8,12 +8,10 @@ from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.optimizers import SGD, Adadelta, Adam, Moments, Nadam
 from backproof.backends.numpy.updater import NumpyUpdater
 from backproof.faults.fault import Fault
-from backproof.faults.injection import injecting, misreading, overriding
-from backproof.model.case import Case
-from backproof.model.options import op_of
+from backproof.faults.injection import fixing, injecting, misreading, overriding
+from backproof.model.traits import has_sparse_gradients
 from backproof.ops import optimizers
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
-from backproof.tensors.names import role_of
 
 BFLOAT16_COUNT = 256  # 256 + 1 rounds back to 256
 
@@ -81,13 +79,6 @@ def _rounds(gradient: SparseRows) -> Iterator[SparseRows]:
             return
 
 
-def _sparse_update(case: Case) -> bool:
-    return case.optimizer is not None and (
-        any(op_of(node).has_sparse_gradient() for node in case.nodes)
-        or any(role_of(name) == "rows" for step in case.steps for name in step.tensors)
-    )
-
-
 FAULTS = (
     Fault(
         id="adamw-bias-correction-stored-in-v",
@@ -143,11 +134,7 @@ FAULTS = (
         "keeps a variance that rounds below zero from giving NaN.",
         hint="Take sqrt(v - mean^2 + epsilon).",
         source="https://github.com/apache/mxnet/pull/6235",
-        **misreading(
-            optimizers.RMSprop,
-            lambda rule: rule.centered and rule.epsilon_placement == "inside",
-            {"epsilon_placement": "outside"},
-        ),
+        **fixing(optimizers.RMSprop, "epsilon_placement", "outside", lambda rule: rule.centered),
     ),
     Fault(
         id="lamb-decay-inside-moments",
@@ -178,7 +165,7 @@ FAULTS = (
         explanation="A row that a sparse gradient lists several times is updated that many times.",
         hint="Sum the values of equal rows first, then update each row once.",
         source="https://github.com/facebookarchive/caffe2/pull/254",
-        applies=_sparse_update,
+        applies=lambda case: case.optimizer is not None and has_sparse_gradients(case),
         backend=overriding(StepPerOccurrence),
     ),
     Fault(
@@ -186,6 +173,6 @@ FAULTS = (
         explanation="The update uses the gradient without its rescale factor.",
         hint="Multiply the gradient by rescale first, before clipping and the L2 term.",
         source="paddlepaddle 3.3.1, reproduced",
-        **misreading(optimizers.Rule, lambda rule: rule.rescale != 1, {"rescale": 1.0}),
+        **fixing(optimizers.Rule, "rescale", 1.0),
     ),
 )

@@ -2,18 +2,39 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
+
+from backproof.runner.worker import Lost, Worker
 
 W = TypeVar("W")
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def spread(items: Iterable[T], workers: Sequence[W], work: Callable[[W, T], R]) -> Iterator[R]:
-    """Yield `work(worker, item)` for each item as it finishes; each worker has one at a time."""
-    return share(items, workers, lambda worker, taken: (work(worker, item) for item in taken))
+def call_each(
+    start: Callable[[], Worker], jobs: int, calls: Mapping[T, tuple[Any, ...]]
+) -> Iterator[tuple[T, Any]]:
+    """Make each call, a method's name and its arguments, in one of up to `jobs` new workers.
+
+    Yield its key and its answer as it finishes. If the worker dies, the answer is a `Lost`.
+    """
+
+    def work(worker: Worker, keys: Iterator[T]) -> Iterator[tuple[T, Any]]:
+        for key in keys:
+            try:
+                yield key, worker.call(*calls[key])
+            except Lost as lost:
+                yield key, Lost(lost.status, f"{lost}\n{worker.output}")
+
+    with ExitStack() as stack:
+        workers = []
+        for _ in range(min(jobs, len(calls))):
+            workers.append(start())
+            stack.callback(workers[-1].close, at_once=True)
+        yield from share(calls, workers, work)
 
 
 def share(
@@ -26,16 +47,13 @@ def share(
     if len(workers) == 1:
         yield from work(workers[0], iter(items))
         return
-    waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
-    for item in items:
-        waiting.put(item)
+    waiting = deque(items)
     finished: queue.SimpleQueue[tuple[Any] | BaseException | None] = queue.SimpleQueue()
-    stop = threading.Event()
 
     def taken() -> Iterator[T]:
-        with suppress(queue.Empty):
-            while not stop.is_set():
-                yield waiting.get_nowait()
+        with suppress(IndexError):
+            while True:
+                yield waiting.popleft()
 
     def loop(worker: W) -> None:
         try:
@@ -54,4 +72,4 @@ def share(
                     raise message
                 yield message[0]
     finally:
-        stop.set()
+        waiting.clear()  # so that no worker takes another item

@@ -12,9 +12,9 @@ class OnnxRuntimeBackend(OpBackend):
     dtypes = ("float32", "float16")
 
     ops = {
-        "rnn": recurrent.RNN,
-        "lstm": recurrent.LSTM,
-        "gru": recurrent.GRU,
+        "rnn": recurrent.Recurrent,
+        "lstm": recurrent.Recurrent,
+        "gru": recurrent.Recurrent,
         "dense": dense.Dense,
         "weightnorm_dense": dense.WeightNormDense,
         "embedding": dense.Embedding,

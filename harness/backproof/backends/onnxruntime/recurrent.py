@@ -20,11 +20,14 @@ BEFORE_FIRST = np.iinfo(np.int64).min
 class Recurrent(OnnxLayer[recurrent.Recurrent]):
     """Works time-major, the only layout that the runtime has."""
 
-    op_type: str
-
     def activations(self) -> list[str]:
         """The `activations` attribute for one direction."""
-        return [self.op.activation]
+        op = self.op
+        if isinstance(op, recurrent.LSTM):
+            return [op.gate_activation, op.activation, op.activation]
+        if isinstance(op, recurrent.GRU):
+            return [op.gate_activation, op.activation]
+        return [op.activation]
 
     @property
     def directions(self) -> int:
@@ -48,7 +51,9 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
             start, stop = layer * self.directions, (layer + 1) * self.directions
             initial = [graph.slice(k, start, stop) if k in graph.inputs else "" for k in op.carries]
             inputs = (y, *self.stack(sweeps[start:stop]), lengths, *initial)
-            y, *final = graph.add_many(self.op_type, 1 + len(initial), *inputs, **attributes)
+            y, *final = graph.add_many(
+                self.node.op.upper(), 1 + len(initial), *inputs, **attributes
+            )
             y = graph.reshape(graph.add("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
             finals.append(final)
 
@@ -70,6 +75,8 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
             "direction": self.op.direction,
             "activations": [name for name, _ in functions],
         }
+        if isinstance(self.op, recurrent.GRU):
+            attributes["linear_before_reset"] = int(self.op.reset_after)
         # Only the functions that have parameters consume them.
         for key in ("alpha", "beta"):
             if values := [parameters[key] for _, parameters in functions if parameters]:
@@ -92,26 +99,3 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
         if self.op.time_major:
             return sequence
         return graph.add("Transpose", sequence, perm=[1, 0, 2])
-
-
-class RNN(Recurrent):
-    op_type = "RNN"
-
-
-class LSTM(Recurrent):
-    op_type = "LSTM"
-    op: recurrent.LSTM
-
-    def activations(self) -> list[str]:
-        return [self.op.gate_activation, self.op.activation, self.op.activation]
-
-
-class GRU(Recurrent):
-    op_type = "GRU"
-    op: recurrent.GRU
-
-    def activations(self) -> list[str]:
-        return [self.op.gate_activation, self.op.activation]
-
-    def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"linear_before_reset": int(self.op.reset_after)}

@@ -1,7 +1,6 @@
 """The PyTorch backends' tables and options."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,22 +15,24 @@ from backproof.backends.torch import (
     recurrent,
     weightless,
 )
-from backproof.backends.torch.devices import cuda_precision, find_device, has_dtype
+from backproof.backends.torch.devices import cuda_precision, find_device
 from backproof.backends.torch.graph import GraphRun
 from backproof.backends.torch.layer import TorchLayer
-from backproof.backends.torch.losses import TorchLoss
+from backproof.backends.torch.losses import TorchLoss, differentiate
 from backproof.backends.torch.ranks import Ranks
 from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
+from backproof.backends.torch.tensors import to_array, to_tensor
 from backproof.backends.torch.updater import Implementation
 from backproof.interface.op_backend import Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
+from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError, Unsupported
-from backproof.tensors.arrays import Tensors
+from backproof.tensors.arrays import Array, Tensors
 
 
 class TorchBackend(OpBackend):
@@ -68,8 +69,8 @@ class TorchBackend(OpBackend):
         "adadelta": optimizers.Adadelta,
     }
     losses: Mapping[str, TorchLoss] = {
-        "mse": losses.mse,
-        "sigmoid_cross_entropy": losses.sigmoid_cross_entropy,
+        "mse": torch.nn.functional.mse_loss,
+        "sigmoid_cross_entropy": torch.nn.functional.binary_cross_entropy_with_logits,
         "softmax_cross_entropy": losses.softmax_cross_entropy,
     }
 
@@ -80,11 +81,12 @@ class TorchBackend(OpBackend):
         self.device = find_device(device)
         self.precision = cuda_precision(tf32, self.device)
         self.matmul_precision = "tf32" if tf32 == "on" else "float32"
-        self.dtypes = tuple(dtype for dtype in self.dtypes if has_dtype(self.device, dtype))
         if self.device.type == "cuda":
             self.version += f" on {torch.cuda.get_device_name(self.device)}, TF32 {tf32}"
         elif self.device.type == "mps":
             self.version += " on MPS"
+            # Apple's GPUs have no float64.
+            self.dtypes = tuple(dtype for dtype in self.dtypes if dtype != "float64")
         self.site = Site(self.device)
         self.ranks = Ranks()
 
@@ -92,19 +94,10 @@ class TorchBackend(OpBackend):
         if not case.mesh:
             whole = self.mode == "graph" and case.nodes
             run = GraphRun(self, dtype).run if whole else super().run
-            return self._under_settings(run(case, dtype))
+            return within(run(case, dtype), one_thread, lambda: fp32_precision(self.precision))
         if self.device.type != "cpu":
             raise Unsupported("the gloo ranks run on the CPU")
         return self.ranks.run(self.implementation, case, dtype)
-
-    def _under_settings(self, steps: Iterator[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-        """The caller may use PyTorch too, so no setting may outlast a yield."""
-        while True:
-            with one_thread(), fp32_precision(self.precision):
-                tensors = next(steps, None)
-            if tensors is None:
-                return
-            yield tensors
 
     def make_layer(self, node: Node, dtype: str) -> TorchLayer:
         return entry(self.ops, node.op, "op")(node, dtype, self.device)
@@ -116,7 +109,13 @@ class TorchBackend(OpBackend):
         return rule(optimizer, state, self.site, self.implementation)
 
     def make_loss(self, kind: str, dtype: str) -> Loss:
-        return partial(entry(self.losses, kind, "loss"), device=self.device)
+        function, device = entry(self.losses, kind, "loss"), self.device
+
+        def loss(y: Array, label: Array) -> tuple[Array, Array]:
+            value, dy = differentiate(function, to_tensor(y, device), to_tensor(label, device))
+            return to_array(value), to_array(dy)
+
+        return loss
 
 
 class ForeachBackend(TorchBackend):
