@@ -66,7 +66,7 @@ def _may_call_tanh(golden: Golden) -> bool:
             return super().tanh(z)
 
         def sigmoid(self, z: Array) -> Array:
-            return (1 + self.tanh(z / 2)) / 2
+            return np.asarray((1 + self.tanh(z / 2)) / 2)
 
     noisy_replay(golden.case, "float32", 0, Watching)
     return bool(calls)

@@ -114,7 +114,7 @@ def audit(
     audited = {}
     for id, answer in call_each(start, jobs, calls):
         if isinstance(answer, Lost):
-            raise BackproofError(f"auditing {id}: {answer}")
+            raise BackproofError(f"auditing {id or 'the reference'}: {answer}")
         if id:
             audited[id] = answer
             progress(id)
