@@ -167,7 +167,8 @@ def test_one_bug_is_one_finding_with_its_conditions_and_its_smallest_case(findin
             node.name
         )
 
-    (finding,) = findings(Planted("dx/x", bump(...), when), "rnn", "lstm", seconds=0)
+    planted = Planted("rnn/dx/x", bump(...), when, Planted("lstm/dx/x", bump(...), when))
+    (finding,) = findings(planted, "rnn", "lstm", seconds=0)
     assert finding.when == "only with direction=reverse and lengths (all such cases fail)"
     assert {case.split("/")[0] for case, _ in finding.results} == {"rnn", "lstm"}
     assert finding.results[0][0].startswith("rnn/reverse-")

@@ -67,8 +67,7 @@ def test_a_rank_that_fails_dies_or_hangs_costs_one_case(script):
         first = pids()
         assert len(first) == ranks.COUNT
 
-        broken = replace(case, nodes=(replace(case.nodes[0], options={}),))
-        assert "raised InvalidCase" in run(broken).message
+        assert "rank 0 raised KeyError" in run(replace(case, initial={})).message
         assert run().status is None and pids() == first
 
         os.kill(first[1], signal.SIGSTOP)

@@ -28,8 +28,8 @@ SECONDS = 6.0
 """Processor time for replaying faults. What is left unchecked after it gets no name."""
 RERUN_FINDINGS = 3
 SAMPLED = 6
-ROUNDING = 10
-"""In float32, every catalogued fault is over 100 times the tolerance in some case."""
+ROUNDING = 100
+"""A few times a tensor's tolerance can be this many times that of its small elements."""
 
 Group = tuple[list[Failure], Cause | None]
 
