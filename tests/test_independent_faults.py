@@ -21,6 +21,7 @@ from independent_faults.bugs import CATALOGUED, UNCATALOGUED  # noqa: E402
 pytestmark = pytest.mark.slow
 SAMPLE = 24
 COSTLY = ("long", "tail-", "deep-", "stacked-bidirectional", "lazy")
+WITH_DENSE = "y-only"  # The separate backend has no dense op.
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,7 +37,8 @@ def sample(suite):
     load = functools.cache(suite.load)
 
     def run(globs):
-        ids = [id for id in suite.select(globs) if not any(word in id for word in COSTLY)]
+        left_out = (*COSTLY, WITH_DENSE)
+        ids = [id for id in suite.select(globs) if not any(word in id for word in left_out)]
         return [golden for golden in map(load, evenly(ids, SAMPLE)) if "float32" in golden.dtypes]
 
     return run
