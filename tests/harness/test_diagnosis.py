@@ -151,7 +151,7 @@ def test_a_wrong_gradient_disagrees_with_the_backends_own_forward_pass(findings,
 
 
 def test_an_error_below_the_differences_own_is_not_blamed(findings):
-    (finding,) = findings(Planted("grad/kernel", lambda g: 1.0001 * g), "lstm/basic")
+    (finding,) = findings(Planted("grad/kernel", lambda g: 1.0001 * g), "dense/basic")
     assert "too coarse" in finding.who
 
 

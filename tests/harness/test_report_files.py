@@ -85,7 +85,7 @@ def test_the_run_and_each_failure_are_stated_in_full(render):
         "not listed",
         "printed",
         "swapped-gates",
-        "backproof check mine lstm/a --dtype float32 --k 9",
+        "backproof check mine lstm/a --dtype float32 --baseline b.toml --k 9",
     ):
         assert expected in text
 
