@@ -77,6 +77,9 @@ def test_every_framework_is_run():
 def test_a_framework_meets_its_baseline(cli, monkeypatch, suite, tmp_path, name, arguments):
     # Source positions in a program, for debuggers, take a seventh of JAX's time.
     monkeypatch.setenv("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    # glibc then fills new memory with this byte, so a result that rests on what an uninitialised
+    # buffer happened to hold differs from its baseline on every machine, not on some.
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")
     done = cli("check", name, *arguments(), "--baseline", baseline(name), "--json", "report.json")
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
