@@ -7,16 +7,23 @@ from pathlib import Path
 from types import ModuleType
 
 from backproof.model.case import Case
+from backproof.model.recipe import Recipe
 from backproof.model.validity import check_id
 from backproof.system.errors import BackproofError, InvalidCase
 from backproof.system.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
+from backproof_gen.large import attention, convolutions, products, recurrent, training, vocabularies
 
 
 def built_in_cases() -> dict[str, Case]:
     names = (info.name for info in pkgutil.iter_modules(scripts.__path__, f"{scripts.__name__}."))
     modules = map(importlib.import_module, names)
     return by_id(case for m in modules if hasattr(m, "cases") for case in _cases_of(m, m.__name__))
+
+
+def built_in_recipes() -> dict[str, Recipe]:
+    large = (attention, convolutions, products, recurrent, training, vocabularies)
+    return {recipe.spec.id: recipe for script in large for recipe in script.recipes()}
 
 
 def cases_from_script(path: Path) -> dict[str, Case]:

@@ -17,6 +17,7 @@ _COUNT = click.IntRange(min=1)
 
 @click.command()
 @options.globs
+@options.large
 @click.option(
     "--from", "source", type=options.FILE, help="A script of your own cases, or a .keras model."
 )
@@ -34,6 +35,7 @@ _COUNT = click.IntRange(min=1)
 def record(
     context: click.Context,
     globs: tuple[str, ...],
+    large: bool,
     source: Path | None,
     out: Path | None,
     check: bool,
@@ -57,8 +59,10 @@ def record(
     suite = Suite(out)
     if out is None and (source or not (check or suite.folder == CHECKOUT)):
         raise click.UsageError("say with --out DIR where the goldens go")
+    if large and source:
+        raise click.UsageError("--large adds our own large cases, so it does not go with --from")
     if upgrade:
-        if source or check or data or steps or batch or time:
+        if source or large or check or data or steps or batch or time:
             raise click.UsageError("--upgrade records nothing, so it takes only --out and --jobs")
         _upgrade(suite, globs, jobs)
         context.exit()
@@ -77,10 +81,13 @@ def record(
         raise click.UsageError("--data, --steps, --batch and --time need --from MODEL.keras")
     else:
         cases = collection.cases_from_script(source) if source else collection.built_in_cases()
-    known = sorted(cases if model else {*cases, *suite.manifest, *suite.on_disk()})
-    chosen = [cases[id] for id in select(known, globs) if id in cases]
-    for warning in filter(None, map(missing_gradients, chosen)):
+    recipes = {} if source else collection.built_in_recipes()
+    recipes = {id: recipe for id, recipe in recipes.items() if large or id in globs}
+    known = sorted(cases if model else {*cases, *recipes, *suite.manifest, *suite.on_disk()})
+    ids = select([*known, *(suite.large.ids if large else ())], globs)
+    for warning in filter(None, (missing_gradients(cases[id]) for id in ids if id in cases)):
         click.echo(f"warning: {warning}", err=True)
+    chosen = [one for id in ids if (one := cases.get(id) or recipes.get(id))]
 
     outcomes = []
     with progress("recording", len(chosen)) as advance:
@@ -89,6 +96,8 @@ def record(
             advance(outcome.id)
     if not model:  # A model makes no claim to the rest of its folder.
         outcomes += recording.orphans(cases, suite, globs, write=not check)
+    if large:
+        outcomes += recording.orphans(recipes, suite.large, globs, write=not check)
 
     counts: Counter[str] = Counter()
     for id, state, reason in sorted(outcomes):

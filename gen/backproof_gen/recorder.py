@@ -33,6 +33,14 @@ class Recorder:
 
     def record(self, case: Case) -> Golden:
         """Raises `Refused` unless a finite difference and the NumPy backend confirm the values."""
+        golden = with_element_scales(calibrate(case, self.expected(case)))
+        second = judge(golden, replay(self._numpy, case, "float64"), "float64")
+        if second.status != "pass":
+            raise Refused(f"the NumPy backend disagrees with Keras: {second.message}")
+        return replace(golden, provenance=self.provenance(case))
+
+    def expected(self, case: Case) -> dict[int, Tensors]:
+        """Keras's tensors for each checked step, confirmed by a finite difference."""
         whole = msgspec.structs.replace(case, mesh={}, placements={})
         steps = self._run(_with_predecessors(whole))
         expected = {}
@@ -41,18 +49,16 @@ class Recorder:
                 expected[number] = _planned(steps[number] | placement_tensors(case, step), names)
                 if step.differentiates:
                     self._confirm_gradients(isolate(whole, steps, number), steps[number], number)
-        golden = with_element_scales(calibrate(case, expected))
-        second = judge(golden, replay(self._numpy, case, "float64"), "float64")
-        if second.status != "pass":
-            raise Refused(f"the NumPy backend disagrees with Keras: {second.message}")
-        provenance = {
+        return expected
+
+    def provenance(self, case: Case) -> dict[str, str]:
+        return {
             "recorder": f"backproof {backproof.__version__}",
             "source": self._source.version,
             "dtype": "float64",
             "numpy": np.__version__,
             "seed": case.id,
         }
-        return replace(golden, provenance=provenance)
 
     def _run(self, case: Case) -> dict[int, Tensors]:
         done = replay(self._source, case, "float64")

@@ -1,21 +1,23 @@
 """Bring a folder of goldens up to date with its cases, or find out that it is not."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from backproof.generate.calibration import Refused
 from backproof.model.case import Case
+from backproof.model.recipe import Recipe
 from backproof.runner.pool import call_each
 from backproof.runner.worker import Lost, Worker
-from backproof.store.codec import decode, encode
+from backproof.store import codec, large
 from backproof.store.manifest import NAME
 from backproof.store.seal import Unreadable
 from backproof.store.suite import Suite, matches
 from backproof.system.errors import BackproofError, InvalidCase, NewerFormat
+from backproof_gen.large.recorder import record_large
 from backproof_gen.recorder import Recorder
-from backproof_gen.staleness import difference
+from backproof_gen.staleness import Change, difference, large_difference
 
 
 class Outcome(NamedTuple):
@@ -31,53 +33,68 @@ class GoldenChecker:
     def __init__(self, folder: Path) -> None:
         self._suite, self._recorder = Suite(folder), Recorder()
 
-    def check(self, case: Case) -> tuple[Outcome, bytes | None]:
+    def check(self, id: str, case: Case | Recipe) -> tuple[Outcome, bytes | None]:
         """Return the state of the stored golden, and the file that should replace it."""
         try:
-            fresh = self._recorder.record(case)
+            change, data = self._large(case) if isinstance(case, Recipe) else self._small(case)
         except Refused as refusal:
-            return Outcome(case.id, "refused", str(refusal)), None
-        change: tuple[str, str] | None = ("missing", "it has no golden yet")
-        if self._suite.path(case.id).exists():
-            try:
-                change = difference(self._suite.load(case.id), fresh)
-            except NewerFormat:
-                raise
-            except BackproofError as error:
-                change = ("damaged", str(error))
-        if change is None:
-            return Outcome(case.id, "current"), None
-        try:
-            decode(data := encode(fresh))
+            return Outcome(id, "refused", str(refusal)), None
         except (InvalidCase, Unreadable) as error:
-            return Outcome(case.id, "refused", f"its file could not be read back: {error}"), None
-        return Outcome(case.id, *change), data
+            return Outcome(id, "refused", f"its file could not be read back: {error}"), None
+        return Outcome(id, *(change or ("current", ""))), data
+
+    def _small(self, case: Case) -> tuple[Change, bytes | None]:
+        fresh = self._recorder.record(case)
+        if change := _change(
+            self._suite, case.id, lambda id: difference(self._suite.load(id), fresh)
+        ):
+            codec.decode(data := codec.encode(fresh))
+        return change, data if change else None
+
+    def _large(self, recipe: Recipe) -> tuple[Change, bytes | None]:
+        fresh, suite = record_large(self._recorder, recipe), self._suite.large
+        if change := _change(suite, recipe.spec.id, lambda id: large_difference(suite, id, fresh)):
+            large.decode(data := large.encode(fresh))
+        return change, data if change else None
 
 
-def record(cases: Sequence[Case], suite: Suite, *, jobs: int, write: bool) -> Iterator[Outcome]:
+def _change(suite: Suite, id: str, compare: Callable[[str], Change]) -> Change:
+    try:
+        return compare(id) if suite.path(id).exists() else ("missing", "it has no golden yet")
+    except NewerFormat:
+        raise
+    except BackproofError as error:
+        return "damaged", str(error)
+
+
+def record(
+    cases: Sequence[Case | Recipe], suite: Suite, *, jobs: int, write: bool
+) -> Iterator[Outcome]:
     """Yield each case's outcome. Only this process writes, and only whole, confirmed goldens."""
-    listed = suite.manifest
-    verified = []
+    specs = [case.spec if isinstance(case, Recipe) else case for case in cases]
+    home = {s.id: suite if s is case else suite.large for s, case in zip(specs, cases, strict=True)}
+    verified: dict[Suite, list[str]] = {suite: []}
     start = partial(Worker, "the recorder", f"{__name__}:GoldenChecker", suite.folder)
     # The longest first, so that no worker is left alone with one at the end.
-    longest = sorted(cases, key=lambda case: -len(case.steps))
-    for id, answer in call_each(start, jobs, {case.id: ("check", case) for case in longest}):
+    longest = sorted(zip(specs, cases, strict=True), key=lambda pair: -len(pair[0].steps))
+    calls = {spec.id: ("check", spec.id, case) for spec, case in longest}
+    for id, answer in call_each(start, jobs, calls):
         if isinstance(answer, Lost):
             answer = Outcome(id, "refused", str(answer)), None
         outcome, data = answer
         if data is not None and write:
-            suite.save(id, data)
+            home[id].save(id, data)
         if outcome.state == "current":
-            verified.append(id)
-            if not write and len(listed.get(id, ())) != 1:
+            verified.setdefault(home[id], []).append(id)
+            if not write and len(home[id].manifest.get(id, ())) != 1:
                 outcome = Outcome(id, "stale", f"{NAME} does not list it exactly once")
         yield outcome
-    if write:
-        suite.tidy(verified, forget=())
+    for folder, ids in verified.items() if write else ():
+        folder.tidy(ids, forget=())
 
 
 def orphans(
-    cases: Mapping[str, Case], suite: Suite, globs: Sequence[str], *, write: bool
+    cases: Mapping[str, object], suite: Suite, globs: Sequence[str], *, write: bool
 ) -> list[Outcome]:
     """Goldens that no script defines. They are never deleted; the manifest forgets deleted ones."""
 

@@ -4,6 +4,7 @@ Last bits differ between processors and scales are estimates, so equal does not 
 """
 
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,9 +12,12 @@ from backproof.generate.calibration import unsuitability
 from backproof.judge.targets import targets
 from backproof.model.case import spec_of
 from backproof.model.golden import Golden
+from backproof.store.large import Sampled
+from backproof.store.suite import LargeSuite
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.dtypes import HALF, SMALLEST_NORMAL
 
+Change: TypeAlias = tuple[str, str] | None
 SCALE_FACTOR = 3.0
 ELEMENT_SHARE = 0.25
 """So many elements' scales may differ by that factor, as a kink's side can change many."""
@@ -21,7 +25,7 @@ BORDERLINE = 1.6
 """Within this factor of its limit, a 16-bit dtype may be offered or not."""
 
 
-def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
+def difference(stored: Golden, fresh: Golden) -> Change:
     """Return `stale` or `differs` with the reason, or None if the stored golden can stay."""
     if spec_of(stored.case) != spec_of(fresh.case):
         return "stale", "its spec is not the script's"
@@ -50,6 +54,21 @@ def difference(stored: Golden, fresh: Golden) -> tuple[str, str] | None:
     for dtype in sorted(set(stored.dtypes) ^ set(fresh.dtypes)):
         if dtype not in HALF or not 1 / BORDERLINE < unsuitability(fresh, dtype) < BORDERLINE:
             return "differs", f"it should {'not ' * (dtype in stored.dtypes)}be offered in {dtype}"
+    return None
+
+
+def large_difference(suite: LargeSuite, id: str, fresh: Sampled) -> Change:
+    """A stored golden whose samples are not the reference's raises `BackproofError`.
+
+    The reference has just been compared with Keras, so that also finds a value that differs.
+    """
+    stored = suite.load(id)
+    if stored.recipe != fresh.recipe:
+        return "stale", "its recipe is not the script's"
+    for dtype in stored.dtypes:
+        stored.element_scales.get(dtype)
+    if stored.dtypes != fresh.contents.dtypes:
+        return "differs", f"it should be offered in {', '.join(fresh.contents.dtypes)}"
     return None
 
 

@@ -12,6 +12,7 @@ from backproof.cli import options
 @options.goldens
 @options.dtypes
 @options.quick
+@options.large
 @click.option("--update-quick", is_flag=True, help="Compute the subset that --quick runs.")
 @click.option("--json", "json_file", type=options.FILE, help="Write the results as JSON.")
 @options.all_cores
@@ -22,6 +23,7 @@ def audit(
     goldens: Path | None,
     dtypes: tuple[str, ...],
     quick: bool,
+    large: bool,
     update_quick: bool,
     json_file: Path | None,
     jobs: int,
@@ -30,7 +32,7 @@ def audit(
 
     Exits with 1 if a fault that some case applies to is missed.
     """
-    from backproof.faults import FAULTS
+    from backproof.faults import FAULTS, LARGE_FAULTS
     from backproof.reports.audit_view import audit_json, print_audit
     from backproof.reports.progress import progress
     from backproof.reports.terminal import open_console
@@ -40,13 +42,17 @@ def audit(
     from backproof.store.suite import Suite
     from backproof.system.files import clear, write_atomically
 
-    if update_quick and (quick or globs):
-        raise click.UsageError("--update-quick chooses from all cases, so no --quick and no globs")
+    if update_quick and (quick or large or globs):
+        raise click.UsageError(
+            "--update-quick chooses from all small cases, so no --quick, no --large and no globs"
+        )
     if json_file:
         clear(json_file)
     suite = Suite(goldens)
-    ids = select_cases(suite, globs, quick=quick).ids
-    with progress("auditing", len(FAULTS)) as advance:
+    ids = select_cases(suite, globs, quick=quick, large=large).ids
+    large_cases = len(suite.large.members.intersection(ids))
+    steps = len(FAULTS) + (large_cases and large_cases + len(LARGE_FAULTS))
+    with progress("auditing", steps) as advance:
         audited = auditing.audit(suite, ids, dtypes, jobs, advance)
     if json_file:
         write_atomically(json_file, audit_json(audited))

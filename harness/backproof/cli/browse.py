@@ -12,11 +12,12 @@ from backproof.tensors.dtypes import DTYPES
 @click.command("list")
 @options.globs
 @options.goldens
-def list_cases(globs: tuple[str, ...], goldens: Path | None) -> None:
+@options.large
+def list_cases(globs: tuple[str, ...], goldens: Path | None, large: bool) -> None:
     """Print one case id per line."""
     from backproof.store.suite import Suite
 
-    click.echo("\n".join(Suite(goldens).select(globs)))
+    click.echo("\n".join(Suite(goldens).select(globs, large=large)))
 
 
 @click.command()

@@ -39,6 +39,7 @@ def _shard(text: str) -> tuple[int, int]:
 @shared.dtypes
 @shared.goldens
 @shared.quick
+@shared.large
 @shared.backend_options
 @click.option("--baseline", type=shared.FILE, help="Every case that it does not list must pass.")
 @click.option("--update-baseline", is_flag=True, help="Make the baseline fit this run.")
@@ -62,6 +63,7 @@ def check(
     dtypes: tuple[str, ...],
     goldens: Path | None,
     quick: bool,
+    large: bool,
     options: dict[str, str],
     baseline: Path | None,
     update_baseline: bool,
@@ -120,11 +122,11 @@ def check(
         from backproof.gate.verdict import Gate
 
         # Before the run, so that a mistake in the file costs no time.
-        gate = Gate(read_baseline(baseline), suite.ids)
+        gate = Gate(read_baseline(baseline), suite.all_ids)
         settings = dataclasses.replace(settings, blocks=gate.blocks)
         raises = update_baseline and not (globs or quick or shard)
         edition = max(gate.baseline.edition or suite.editions.latest, edition if raises else 1)
-    selection = select_cases(suite, globs, quick=quick, edition=edition)
+    selection = select_cases(suite, globs, quick=quick, large=large, edition=edition)
 
     def show(report: Report) -> Report:
         hold_signals()
@@ -141,7 +143,7 @@ def check(
 
             was = gate and gate.baseline.edition
             gate = update.update_baseline(
-                baseline, report, run.ids, dtypes, suite.ids, suite.editions.of
+                baseline, report, run.ids, dtypes, suite.all_ids, suite.editions.of, suite.large.ids
             )
             click.echo(f"updated {baseline}")
             if was and was < edition:

@@ -19,6 +19,7 @@ def export() -> None:
 @options.dtypes
 @options.goldens
 @options.quick
+@options.large
 @click.option("--with-expected", is_flag=True, help="Add expected values and tolerances.")
 @click.option("--features", default="", metavar="NAME,...", help="Those that the runner handles.")
 def safetensors(
@@ -27,6 +28,7 @@ def safetensors(
     dtypes: tuple[str, ...],
     goldens: Path | None,
     quick: bool,
+    large: bool,
     with_expected: bool,
     features: str,
 ) -> None:
@@ -40,9 +42,9 @@ def safetensors(
     from backproof.store.suite import Suite
 
     suite = Suite(goldens)
-    ids, named = select_cases(suite, globs, quick=quick).ids, split_features(features)
+    ids = select_cases(suite, globs, quick=quick, large=large).ids
     count, earlier, left_out = export_requests(
-        suite, ids, dtypes, out, with_expected=with_expected, features=named
+        suite, ids, dtypes, out, with_expected=with_expected, features=split_features(features)
     )
     click.echo(f"wrote {count} requests to {out}")
     if left_out:

@@ -47,6 +47,7 @@ all_cores = click.option(
 quick = click.option(
     "--quick", is_flag=True, help="Only the few cases that catch every known fault."
 )
+large = click.option("--large", is_flag=True, help="Add the cases at the sizes of real models.")
 goldens = click.option(
     "--goldens", type=FOLDER, metavar="DIR", help="A folder of goldens to use instead of ours."
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from backproof.diagnosis.mishaps import mishap
 from backproof.interface.backend import Scope
@@ -19,6 +19,7 @@ from backproof.tensors.names import parse, role
 from backproof.tensors.roles import Phase
 
 T = TypeVar("T")
+Size: TypeAlias = tuple[bool, int, int, str]
 KEPT_BYTES = 256 << 20
 
 
@@ -73,7 +74,7 @@ class Failure:
         return case.optimizer.kind if case.optimizer else ""
 
     @cached_property
-    def size(self) -> tuple[bool, int, int, str]:
+    def size(self) -> Size:
         """Sorts the easiest to study first. A 16-bit run blurs the numbers, so it comes last."""
         case = self.golden.case
         elements = sum(weight.size for weight in case.weights.values())
@@ -92,6 +93,8 @@ class Evidence:
     passes: list[Result] = field(default_factory=list)
     mishaps: dict[tuple[str, str], str] = field(default_factory=dict)
     """For those of `others` that have wrong numbers, why studying them went wrong."""
+    large: dict[tuple[Phase, str], list[tuple[Size, Result]]] = field(default_factory=dict)
+    """Large cases with wrong numbers, which are not kept, by the pass and op that goes wrong."""
     _bytes: int = 0
     _goldens: dict[str, Golden] = field(default_factory=dict)
 
@@ -99,6 +102,10 @@ class Evidence:
         """Never raises: the result stands, whatever becomes of its diagnosis."""
         failure = Failure(result, golden, replay, self.scope)
         try:
+            if result.status == "fail" and golden.recipe and failure.first:
+                place = failure.phase, failure.subject
+                self.large.setdefault(place, []).append((failure.size, result))
+                return
             if result.status == "fail" and self._bytes < KEPT_BYTES and failure.first:
                 kept = sum(actual.nbytes for _, actual in failure.given)
                 self._bytes += 4 * kept  # with the golden
@@ -113,7 +120,7 @@ class Evidence:
         if id in self._goldens:
             return self._goldens[id]
         golden = self.suite.load(id)
-        if self._bytes < KEPT_BYTES:
+        if self._bytes < KEPT_BYTES and not golden.recipe:
             self._goldens[id] = golden
             self._bytes += self.suite.path(id).stat().st_size
         return golden

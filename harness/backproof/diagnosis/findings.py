@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from backproof.diagnosis.blame import check_own_gradients
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
+from backproof.diagnosis.large import shrink_failures, with_sizes
 from backproof.diagnosis.location import PASSES, where
 from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.precision import low_precision
 from backproof.diagnosis.relations import relation
-from backproof.faults import FAULTS
+from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.replay import Replay
 from backproof.model.case import Case
 from backproof.ops import OPS
@@ -26,6 +27,8 @@ from backproof.tensors.names import role_of
 
 SECONDS = 6.0
 """Processor time for replaying faults. What is left unchecked after it gets no name."""
+SHRINKING = 5
+"""Shrinking large cases may take this many times as long."""
 RERUN_FINDINGS = 3
 SAMPLED = 6
 ROUNDING = 100
@@ -45,6 +48,7 @@ def diagnose(
     """
     conditions = Conditions(evidence)
     with np.errstate(all="ignore"):  # wrong numbers may be of any size
+        shrunk = shrink_failures(evidence, rerun, SHRINKING * seconds)
         groups, rounding, note = _by_cause(evidence, conditions, seconds)
         findings, reruns = [rounding] if rounding else [], 0
         for failures, cause in groups:
@@ -53,6 +57,7 @@ def diagnose(
                 finding = replace(finding, who=attempt(check_own_gradients, failures[0], rerun))
                 reruns += bool(finding.who)
             findings.append(finding)
+        findings = [with_sizes(finding, shrunk) for finding in findings]
         findings += _by_message(evidence, conditions)
     names = {
         failure.result.key: cause.faults[0].id
@@ -70,7 +75,9 @@ def _by_cause(
     causes: list[Cause] = []
     unexplained, note = evidence.failures, ""
     try:
-        causes, unexplained = Naming(evidence, list(FAULTS.values()), seconds).run()
+        large = any(f.result.case in evidence.suite.large.members for f in evidence.failures)
+        catalogue = [*(LARGE_FAULTS.values() if large else ()), *FAULTS.values()]
+        causes, unexplained = Naming(evidence, catalogue, seconds).run()
     except Exception as error:
         note = mishap(error)
     groups: list[Group] = [(cause.confirmed + cause.presumed, cause) for cause in causes]

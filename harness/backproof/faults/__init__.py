@@ -13,6 +13,7 @@ from backproof.faults import (
     recurrent_conventions,
     recurrent_weights,
     sequences,
+    sizes,
     vocabulary,
 )
 from backproof.faults.fault import Fault
@@ -33,3 +34,5 @@ CATALOGUE: tuple[Fault, ...] = (
     *precision.FAULTS,
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for fault in CATALOGUE}
+LARGE_FAULTS: dict[str, Fault] = {fault.id: fault for fault in sizes.FAULTS}
+"""An audit leaves these out unless it has large cases."""

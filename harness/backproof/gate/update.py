@@ -40,8 +40,9 @@ def update_baseline(
     dtypes: Sequence[str],
     ids: Sequence[str],
     edition_of: Callable[[str], int] = lambda id: 1,
+    large: Sequence[str] = (),
 ) -> Gate:
-    """The run was of the `selected` cases in `dtypes`; `ids` is the whole suite."""
+    """The run was of the `selected` cases in `dtypes`; `ids` is the whole suite, `large` too."""
     if not report.compared:
         raise BackproofError(
             f"{path} was not updated, since no case was compared. "
@@ -56,7 +57,7 @@ def update_baseline(
         for key, problem in gate.narrowed(report.scope, report.matmul_precision).items():
             if in_use:
                 raise BackproofError(f"{problem}. If that is meant, change `{key}` there first.")
-        full = len(selected) + report.left_out == len(ids)
+        full = len(selected) + report.left_out >= len(ids) - len(set(large) - set(selected))
         gated = {id for id in ids if in_use and edition_of(id) <= (old.edition or report.edition)}
         gate = revise_missing_ops(gate, report.results, dtypes if full else (), gated)
         text = _Update(gate, report, asked).text()

@@ -21,10 +21,10 @@ FLOOR, HALF_FLOOR = 2.0**-4, 2.0**-8
 def with_element_scales(golden: Golden) -> Golden:
     exact = golden.expected
     noise = {
-        dtype: _noise(golden, exact, dtype, RUNS)
+        dtype: _noise(golden, dtype, RUNS)
         for dtype in ("float32", *(dtype for dtype in HALF if dtype in golden.dtypes))
     }
-    tanh = _noise(golden, exact, "float32", TANH_RUNS) if _may_call_tanh(golden) else None
+    tanh = _noise(golden, "float32", TANH_RUNS) if _may_call_tanh(golden) else None
     codes: dict[str, dict[int, Tensors]] = {dtype: {} for dtype in golden.dtypes}
     for dtype, step in ((dtype, step) for dtype in codes for step in exact):
         codes[dtype][step] = {}
@@ -40,10 +40,9 @@ def with_element_scales(golden: Golden) -> Golden:
     return replace(golden, element_scales=codes)
 
 
-def _noise(
-    golden: Golden, exact: dict[int, Tensors], dtype: str, runs: Iterable[type[NoisyArithmetic]]
-) -> dict[int, Tensors]:
+def _noise(golden: Golden, dtype: str, runs: Iterable[type[NoisyArithmetic]]) -> dict[int, Tensors]:
     """Each element's largest error in these runs, over the eps of the dtype that holds it."""
+    exact = golden.expected
     noise = {n: {k: np.zeros(v.shape) for k, v in tensors.items()} for n, tensors in exact.items()}
     for run, arithmetic in enumerate(runs):
         steps = noisy_replay(golden.case, dtype, run, arithmetic).steps

@@ -28,9 +28,10 @@ def judge(
     scope: Scope = "training",
     tolerance: Tolerance = STANDARD,
 ) -> Result:
-    return judge_targets(
-        golden, list(targets(golden, dtype, scope, tolerance)), replay, dtype, scope
-    )
+    # A large case's targets take long to compute, and one that did not run needs none.
+    ran = replay.steps or not replay.status
+    wanted = list(targets(golden, dtype, scope, tolerance)) if ran else []
+    return judge_targets(golden, wanted, replay, dtype, scope)
 
 
 def judge_targets(

@@ -1,9 +1,10 @@
 """Measure a golden set's power: run each catalogued fault against it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,9 +12,9 @@ from backproof.backends.numpy import NumpyBackend
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.diagnosis.matching import predict
-from backproof.faults import FAULTS
+from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.faults.fault import Fault
-from backproof.interface.replay import replay
+from backproof.interface.replay import Replay, replay
 from backproof.judge.comparison import judge
 from backproof.model.golden import Golden
 from backproof.results.case import Result
@@ -24,6 +25,7 @@ from backproof.system.errors import BackproofError
 from backproof.tensors.dtypes import HALF
 
 FORMAT = 1
+ALL_FAULTS = FAULTS | LARGE_FAULTS
 
 
 class Audited(Struct, frozen=True, kw_only=True):
@@ -45,33 +47,48 @@ class Audited(Struct, frozen=True, kw_only=True):
 class _Remembering(Suite):
     """Every fault reads every golden, and the diagnosis reads them again."""
 
-    @cache  # noqa: B019 (a worker has one suite, for as long as it lives)
     def load(self, id: str) -> Golden:
+        return super().load(id) if id in self.large.members else self._small(id)
+
+    @cache  # noqa: B019 (a worker has one suite, for as long as it lives)
+    def _small(self, id: str) -> Golden:
         return super().load(id)
 
 
 class Auditor:
+    """Takes the small cases fault by fault. A large one is computed once, and meets all faults."""
+
     def __init__(self, folder: Path, ids: Sequence[str], dtypes: Sequence[str]) -> None:
         self.suite, self.ids, self.dtypes = _Remembering(folder), ids, dtypes
 
-    def audit(self, id: str) -> Audited:
-        fault = FAULTS[id]
-        dtypes, evidence = self._dtypes(fault), Evidence(self.suite)
-        applicable: set[str] = set()
-        margins: dict[str, float] = {}
+    def try_large(self, id: str) -> dict[str, list[Result]]:
+        golden = self.suite.load(id)
+        self._confirm(golden)
+        return {
+            fault.id: [result for result, faulty in self._try(fault, golden) if faulty]
+            for fault in ALL_FAULTS.values()
+        }
+
+    def audit(self, id: str, on_large: Sequence[Result] = ()) -> Audited:
+        fault = ALL_FAULTS[id]
+        dtypes, evidence, results = self._dtypes(fault), Evidence(self.suite), list(on_large)
         for golden in map(self.suite.load, self.ids):
-            for dtype in (dtype for dtype in dtypes if dtype in golden.dtypes):
-                result = Result(golden.case.id, dtype, "pass")
-                if (faulty := predict(fault, golden, dtype)) is not None:
-                    applicable.add(result.case)
-                    result = judge(golden, faulty, dtype)
-                    if result.status == "fail":  # a fault that raises needs no golden
-                        margin = math.inf if result.worst is None else result.worst
-                        margins[result.case] = max(margin, margins.get(result.case, 0))
-                        evidence.add_failure(result, golden, faulty)
-                if result.status == "pass":
+            for result, faulty in self._try(fault, golden):
+                results += [result] if faulty else []
+                if faulty and result.status == "fail":  # a fault that raises needs no golden
+                    evidence.add_failure(result, golden, faulty)
+                elif result.status == "pass":
                     evidence.passes.append(result)
-        names = set(diagnose(evidence, seconds=math.inf)[1].values())
+        applicable = {result.case for result in results}
+        margins: dict[str, float] = {}
+        for result in (result for result in results if result.status == "fail"):
+            margins[result.case] = max(_margin(result), margins.get(result.case, 0))
+        rerun = None
+        if margins and not evidence.failures:
+            result = max((result for result in on_large if result.status == "fail"), key=_margin)
+            golden, rerun = self.suite.load(result.case), partial(replay, fault.backend())
+            evidence.add_failure(result, golden, rerun(golden.case, result.dtype))
+        names = set(diagnose(evidence, rerun, seconds=math.inf)[1].values())
         return Audited(
             id=id,
             status="caught" if margins else "missed" if applicable else "inapplicable",
@@ -85,21 +102,34 @@ class Auditor:
         )
 
     def check_reference(self) -> None:
-        """A golden that the faultless backend fails would seem to catch every fault."""
-        backend = NumpyBackend()
         for golden in map(self.suite.load, self.ids):
-            for dtype in (dtype for dtype in self.dtypes if dtype in golden.dtypes):
-                result = judge(golden, replay(backend, golden.case, dtype), dtype)
-                if result.status != "pass":
-                    raise BackproofError(
-                        f"the NumPy backend does not pass {result.case} in {dtype}, so no audit "
-                        f"can be made: {result.message}"
-                    )
+            self._confirm(golden)
+
+    def _confirm(self, golden: Golden) -> None:
+        """A golden that the faultless backend fails would seem to catch every fault."""
+        for dtype in (dtype for dtype in self.dtypes if dtype in golden.dtypes):
+            result = judge(golden, replay(NumpyBackend(), golden.case, dtype), dtype)
+            if result.status != "pass":
+                raise BackproofError(
+                    f"the NumPy backend does not pass {result.case} in {dtype}, so no audit "
+                    f"can be made: {result.message}"
+                )
+
+    def _try(self, fault: Fault, golden: Golden) -> Iterator[tuple[Result, Replay | None]]:
+        """Where the fault does not apply, the case passes and there is no replay."""
+        for dtype in (dtype for dtype in self._dtypes(fault) if dtype in golden.dtypes):
+            faulty = predict(fault, golden, dtype)
+            passed = Result(golden.case.id, dtype, "pass")
+            yield judge(golden, faulty, dtype) if faulty else passed, faulty
 
     def _dtypes(self, fault: Fault) -> tuple[str, ...]:
         """A fault that exists only in 16 bits is run there, whatever was asked."""
         asked = tuple(dtype for dtype in self.dtypes if dtype in fault.dtypes)
         return asked or (fault.dtypes if set(fault.dtypes) <= set(HALF) else ())
+
+
+def _margin(result: Result) -> float:
+    return math.inf if result.worst is None else result.worst
 
 
 def audit(
@@ -109,13 +139,24 @@ def audit(
     jobs: int,
     progress: Callable[[str], None] = lambda id: None,
 ) -> list[Audited]:
-    start = partial(Worker, "the audit", f"{__name__}:Auditor", suite.folder, ids, dtypes)
-    calls = {id: ("audit", id) if id else ("check_reference",) for id in (None, *FAULTS)}
-    audited = {}
-    for id, answer in call_each(start, jobs, calls):
-        if isinstance(answer, Lost):
-            raise BackproofError(f"auditing {id or 'the reference'}: {answer}")
-        if id:
-            audited[id] = answer
-            progress(id)
-    return [audited[id] for id in FAULTS]
+    """`progress` hears of each large case, and then of each fault."""
+    small = [id for id in ids if id not in suite.large.members]
+    start = partial(Worker, "the audit", f"{__name__}:Auditor", suite.folder, small, dtypes)
+
+    def answers(calls: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
+        found = {}
+        for id, answer in call_each(start, jobs, calls):
+            if isinstance(answer, Lost):
+                raise BackproofError(f"auditing {id or 'the reference'}: {answer}")
+            if id:
+                found[id] = answer
+                progress(id)
+        return found
+
+    large = answers({id: ("try_large", id) for id in ids if id in suite.large.members})
+    calls = {
+        fault: ("audit", fault, [result for id in sorted(large) for result in large[id][fault]])
+        for fault in (ALL_FAULTS if large else FAULTS)
+    }
+    audited = answers({"": ("check_reference",), **calls})
+    return [audited[id] for id in calls]

@@ -90,7 +90,7 @@ class Run:
                 progress(result)
             if not any(result.compared for result in self.results):
                 self._compare_elsewhere(teams[0])
-            if evidence.failures or evidence.others:
+            if evidence.failures or evidence.large or evidence.others:
                 self._diagnose(evidence, teams[0][0])
         return self.report()
 
@@ -161,6 +161,7 @@ class Run:
         from backproof.diagnosis.findings import diagnose
 
         ordered = sorted(self.results, key=lambda result: result.case)
-        evidence.passes = [result for result in ordered if result.status == "pass"]
+        small = (result for result in ordered if result.case not in self.suite.large.members)
+        evidence.passes = [result for result in small if result.status == "pass"]
         self.findings, names = diagnose(evidence, session.replay)
         self.results = [replace(result, diagnosis=names.get(result.key)) for result in ordered]

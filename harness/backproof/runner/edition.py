@@ -1,6 +1,7 @@
 """Decide which edition a run checks, and give the goldens that edition's tolerance rule."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,13 +30,14 @@ class JudgedSuite(Suite):
     def __init__(self, suite: Suite, edition: int, *declared: str) -> None:
         """Of several backends, the one with the fewest digits decides."""
         super().__init__(suite.folder)
-        self.manifest, self.by_element = suite.manifest, edition >= ELEMENT_SCALES
+        self.manifest, self.large = suite.manifest, suite.large
+        self.by_element = edition >= ELEMENT_SCALES
         self.precision = max(declared, key=list(PRECISIONS).index) if self.by_element else "float32"
 
     def load(self, id: str) -> "Golden":
         from backproof.judge.precision import at_precision
 
         golden = super().load(id)
-        if not self.by_element:
-            golden.element_scales.clear()
+        if not (self.by_element or golden.recipe):
+            golden = replace(golden, element_scales={})
         return at_precision(golden, self.precision)

@@ -101,11 +101,11 @@ def decode(data: bytes) -> Golden:
     unseal(data)
     with unpack(data) as datasets:
         spec = _spec(datasets)
-        contents = _json(datasets, "contents", Contents)
-        initial = {_tensor(name): _numbers(datasets, name) for name in contents.initial}
+        contents = read_json(datasets, "contents", Contents)
+        initial = {_tensor(name): read_numbers(datasets, name) for name in contents.initial}
         given = _unstack(datasets, contents.given, len(spec.steps))
         expected = _unstack(datasets, contents.expected, len(spec.steps))
-        flat = _numbers(datasets, "scales")
+        flat = read_numbers(datasets, "scales")
         codes = datasets["element_scales"] if contents.format > 1 else None
 
     places = _places(contents)
@@ -113,20 +113,23 @@ def decode(data: bytes) -> Golden:
         raise Unreadable("its scales are not one size for each expected tensor")
     if not contents.dtypes or not set(contents.dtypes) <= set(DTYPES):
         raise Unreadable(f"its dtypes must be among {', '.join(DTYPES)}")
+    checked: dict[int, Tensors] = {}
+    scales: dict[int, dict[str, float]] = {}
+    by_dtype: dict[str, dict[int, Tensors]] = {}
     try:
         case = assemble(spec, initial, given)
-        golden = Golden(case, {}, {}, contents.dtypes, contents.provenance)
+        golden = Golden(case, checked, scales, contents.dtypes, contents.provenance, by_dtype)
         for number, tensors in enumerate(expected):
             if tensors or case.steps[number].checked:
-                golden.expected[number] = _in_order(golden, number, tensors)
+                checked[number] = _in_order(golden, number, tensors)
         limit = FREE_ELEMENTS + ELEMENTS_PER_BYTE * len(data)
         at_most(limit, golden.survey.elements, f"elements to compute from {len(data):,} bytes")
     except InvalidCase as error:
         raise Unreadable(f"invalid spec: {error}") from None
     for (number, name), scale in zip(places, flat.tolist(), strict=True):
-        golden.scales.setdefault(number, {})[name] = scale
+        scales.setdefault(number, {})[name] = scale
     if codes is not None:
-        golden.element_scales.update(_element_scales(golden, places, codes))
+        by_dtype.update(_element_scales(golden, places, codes))
     return golden
 
 
@@ -151,12 +154,12 @@ def _element_scales(
 
 def _spec(datasets: Datasets) -> Spec:
     try:
-        return with_defaults(_json(datasets, "spec", Spec))
+        return with_defaults(read_json(datasets, "spec", Spec))
     except InvalidCase as error:
         raise Unreadable(f"invalid spec: {error}") from None
 
 
-def _json(datasets: Datasets, name: str, kind: type[T]) -> T:
+def read_json(datasets: Datasets, name: str, kind: type[T]) -> T:
     text = datasets[name]
     if text.nbytes > MAX_JSON:
         raise Unreadable(f"its {name} has {text.nbytes:,} bytes, and the limit is {MAX_JSON:,}")
@@ -166,7 +169,7 @@ def _json(datasets: Datasets, name: str, kind: type[T]) -> T:
         raise Unreadable(f"invalid {name}: {error}") from None
 
 
-def _numbers(datasets: Datasets, name: str) -> Array:
+def read_numbers(datasets: Datasets, name: str) -> Array:
     if (array := datasets[name]).dtype.kind == "S":
         raise Unreadable(f"{name} holds text, not numbers")
     if not np.isfinite(array).all():
@@ -177,7 +180,7 @@ def _numbers(datasets: Datasets, name: str) -> Array:
 def _unstack(datasets: Datasets, stacks: list[Stack], count: int) -> list[Tensors]:
     steps: list[Tensors] = [{} for _ in range(count)]
     for stack in stacks:
-        array, name = _numbers(datasets, stack.dataset), _tensor(stack.dataset)
+        array, name = read_numbers(datasets, stack.dataset), _tensor(stack.dataset)
         if array.shape[:1] != (len(stack.steps),) or not all(0 <= n < count for n in stack.steps):
             raise Unreadable(f"{stack.dataset} does not fit the steps that are listed for it")
         for row, number in enumerate(stack.steps):

@@ -16,7 +16,12 @@ class Selection(NamedTuple):
 
 
 def select_cases(
-    suite: Suite, globs: Iterable[str], *, quick: bool = False, edition: int | None = None
+    suite: Suite,
+    globs: Iterable[str],
+    *,
+    quick: bool = False,
+    large: bool = False,
+    edition: int | None = None,
 ) -> Selection:
     latest = suite.editions.latest
     if edition and edition > latest:
@@ -25,11 +30,15 @@ def select_cases(
         )
     edition = edition or latest
     joined = read_quick(suite) if quick else {id: suite.editions.of(id) for id in suite.ids}
-    if not (matched := [id for id in suite.select(globs) if id in joined]):
+    joined |= {id: suite.editions.of(id) for id in suite.large.ids}
+    if not (matched := [id for id in suite.select(globs, large=large) if id in joined]):
         raise BackproofError("none of these cases is in the quick subset")
-    if not (ids := [id for id in matched if joined[id] <= edition]):
+    ids = [id for id in matched if joined[id] <= edition]
+    no_large = suite.large.members.isdisjoint(ids) and not suite.large.members.isdisjoint(matched)
+    if no_large or not ids:
         raise BackproofError(
-            f"none of these cases is in edition {edition}, which the baseline or the responses "
-            "are of. Run --update-baseline on all cases, or export the requests again."
+            f"none of these {'large ' * no_large}cases is in edition {edition}, which the baseline "
+            "or the responses are of. Run --update-baseline on all cases, or export the requests "
+            "again."
         )
     return Selection(ids, edition, len(matched) - len(ids))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from backproof.model.golden import Golden
 
 MAX_FILE = 4 << 30
+LARGE = "large"
 _PACKAGE = Path(__file__).resolve().parents[1]
 INSTALLED = _PACKAGE / "goldens"
 CHECKOUT = _PACKAGE.parents[1] / "goldens"
@@ -71,8 +72,27 @@ class Suite:
             raise BackproofError(f"{self.folder} holds no goldens (<family>/<name>.h5)")
         return ids
 
-    def select(self, globs: Iterable[str] = ()) -> list[str]:
-        return select(self.ids, globs)
+    @cached_property
+    def large(self) -> LargeSuite:
+        """The large goldens, which `ids` leaves out."""
+        return LargeSuite(self)
+
+    @property
+    def all_ids(self) -> list[str]:
+        return sorted({*self.ids, *self.large.ids})
+
+    def select(self, globs: Iterable[str] = (), *, large: bool = False) -> list[str]:
+        """Without `large`, a large case is chosen only by its whole id."""
+        globs = list(globs)
+        if large:
+            if not self.large.ids:
+                raise BackproofError(f"{self.folder} holds no large goldens")
+            return select(self.all_ids, globs)
+        for glob in globs:
+            hidden = glob not in self.large.ids and any(matches(id, glob) for id in self.large.ids)
+            if hidden and not any(matches(id, glob) for id in self.ids):
+                raise BackproofError(f"only large cases match {glob!r}. Add --large.")
+        return select([*self.ids, *set(globs).intersection(self.large.ids)], globs)
 
     def path(self, id: str) -> Path:
         if not CASE_ID.fullmatch(id):
@@ -82,6 +102,9 @@ class Suite:
     def load(self, id: str) -> Golden:
         from backproof.store.codec import decode
 
+        return self.large.load(id) if id in self.large.members else self._load(id, decode)
+
+    def _load(self, id: str, decode: Callable[[bytes], Golden]) -> Golden:
         path = self.path(id)
         if id in self.manifest and not path.exists():
             raise BackproofError(f"{path} is missing, but {NAME} lists it. Restore or record it.")
@@ -135,6 +158,27 @@ class Suite:
                 write_manifest(self.folder, self.manifest)
             for leftover in (*self.folder.glob(TEMPORARY), *self.folder.glob(f"*/{TEMPORARY}")):
                 leftover.unlink()
+
+
+class LargeSuite(Suite):
+    """A folder inside a suite's, with a manifest of its own. It shares the suite's editions."""
+
+    def __init__(self, parent: Suite) -> None:
+        super().__init__(parent.folder / LARGE)
+        self.editions = parent.editions
+
+    @cached_property
+    def members(self) -> frozenset[str]:
+        return frozenset((*self.manifest, *self.on_disk()))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return sorted(self.members)
+
+    def load(self, id: str) -> Golden:
+        from backproof.store.large import decode
+
+        return self._load(id, decode)
 
 
 def _digest(data: bytes) -> str:

@@ -17,9 +17,11 @@ class SparseRows(NamedTuple):
     shape: Shape
 
     def dense(self) -> Array:
-        total = np.zeros(self.shape, self.values.dtype)
-        np.add.at(total, self.rows, self.values)
-        return total
+        """Rows are summed in float32 or more, since a 16-bit sum soon stops growing."""
+        wide = self.values.astype(np.promote_types(self.values.dtype, np.float32), copy=False)
+        total = np.zeros(self.shape, wide.dtype)
+        np.add.at(total, self.rows, wide)
+        return total.astype(self.values.dtype, copy=False)
 
 
 Gradient: TypeAlias = Array | SparseRows

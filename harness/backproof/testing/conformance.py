@@ -41,6 +41,7 @@ def conformance_tests(
     goldens: str | Path | None = None,
     options: Mapping[str, str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    large: bool = False,
 ) -> Callable[..., None]:
     """Return a test function that pytest runs once for each case and dtype.
 
@@ -55,11 +56,11 @@ def conformance_tests(
     try:
         backend = locate_backend(backend, home)
         suite = Suite(locate(goldens, home) if goldens else None)
-        gate = Gate(read_baseline(locate(baseline, home)), suite.ids) if baseline else None
+        gate = Gate(read_baseline(locate(baseline, home)), suite.all_ids) if baseline else None
         if not all(isinstance(glob, str) for glob in globs):
             raise BackproofError("give each glob as a string argument of its own")
         edition = gate.baseline.edition if gate else offered_edition(suite, [backend])
-        selection = select_cases(suite, globs, edition=edition)
+        selection = select_cases(suite, globs, large=large, edition=edition)
         parameters = list(_parameters(suite, selection, dtypes, gate))
     except BackproofError as error:
         raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
@@ -190,7 +191,7 @@ class _Run:
             results=[result],
         )
         lines = [f"{result.status}: {result.message}", result.reason, result.output.rstrip()]
-        if evidence.failures and self.diagnosed < DIAGNOSED:
+        if (evidence.failures or evidence.large) and self.diagnosed < DIAGNOSED:
             self.diagnosed += 1
             (finding,), _ = diagnose(evidence, session.replay, seconds=1)
             doubt = ", going by this case alone; `backproof check` weighs them all"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backproof.tensors.arrays import Array
+from backproof.tensors.arrays import Array, SparseRows
 from backproof.tensors.dtypes import HALF, numpy_dtype
 
 
@@ -31,6 +31,9 @@ class Arithmetic:
 
     def sum(self, x: Array, axis: int = 0) -> Array:
         return self.round(x.sum(axis))
+
+    def add_rows(self, sparse: SparseRows) -> Array:
+        return sparse.dense()
 
     def either_sum(self, terms: Array, other_terms: Array) -> Array:
         """A sum over the last axis that algebra gives in two ways. Noisy runs try both."""

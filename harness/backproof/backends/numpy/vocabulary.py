@@ -20,7 +20,7 @@ class Embedding(NumpyLayer[vocabulary.Embedding]):
 
     def backward(self, upstream: Tensors) -> Mapping[str, Gradient]:
         dtable = SparseRows(self.indices[~self.padding], upstream["y"][~self.padding], self.shape)
-        return {"table": dtable if self.op.sparse else dtable.dense()}
+        return {"table": dtable if self.op.sparse else self.fp.add_rows(dtable)}
 
 
 class HSigmoid(NumpyLayer[vocabulary.HSigmoid]):
@@ -57,8 +57,10 @@ class HSigmoid(NumpyLayer[vocabulary.HSigmoid]):
         dkernel = SparseRows(nodes, drows[self.used], self.kernel.shape)
         grads: dict[str, Gradient] = {
             "x": self.fp.matmul(dz[:, None], self.kernel[self.nodes])[:, 0],
-            "kernel": dkernel if self.op.sparse else dkernel.dense(),
+            "kernel": dkernel if self.op.sparse else self.fp.add_rows(dkernel),
         }
         if self.op.bias:
-            grads["bias"] = SparseRows(nodes, dz[self.used], self.kernel.shape[:1]).dense()
+            grads["bias"] = self.fp.add_rows(
+                SparseRows(nodes, dz[self.used], self.kernel.shape[:1])
+            )
         return grads

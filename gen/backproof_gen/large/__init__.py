@@ -1,0 +1,1 @@
+"""The large cases: their scripts, which each define `recipes()`, and their recorder."""
