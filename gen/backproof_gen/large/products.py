@@ -51,8 +51,8 @@ def recipes() -> Iterator[Recipe]:
     )
     yield layer(
         "biaffine/large-parser",
-        "The arc scorer of Dozat and Manning's parser.",
-        {"x": (4, 129, 500), "other": (4, 129, 500)},
+        "Two labels in the scorer of Dozat and Manning's parser.",
+        {"x": (2, 41, 100), "other": (2, 41, 100)},
         {"input/x": edges(-1), "upstream/y": edges(-1)},
-        other_bias=False,
+        units=2,
     )

@@ -34,6 +34,8 @@ def _unsuitable(golden: Golden, dtype: str) -> str | None:
     plain = judge(golden, replay(NumpyBackend(), golden.case, dtype), dtype)
     if plain.status != "pass":
         return f"the NumPy backend disagrees with Keras: {plain.message}"
+    if dtype == "float64":  # It shares its scales with float32.
+        return None
     noisy = judge(golden, noisy_replay(golden.case, dtype, 0), dtype)
     if noisy.status != "pass":
         return f"a run with rounding errors fails: {noisy.message}"

@@ -4,6 +4,8 @@ They run in float32 with errors a thousand times its own, and nothing is rounded
 hardly depends on the processor or on NumPy's version, and it serves two dtypes at once.
 """
 
+import math
+
 import numpy as np
 
 from backproof.backends.numpy import NumpyBackend
@@ -21,7 +23,7 @@ OFFSETS = 2**16
 
 
 class _Errors:
-    """Half of `NOISE_EPS`, up or down. Each request is a window of one long random sequence."""
+    """Uniform, with a deviation of `NOISE_EPS / 2`. Each is a window of one random sequence."""
 
     def __init__(self, seed: int) -> None:
         self.seed, self.offsets = seed, np.random.PCG64(seed + 1)
@@ -29,9 +31,8 @@ class _Errors:
 
     def like(self, x: Array) -> Array:
         if (needed := np.size(x) + OFFSETS) > len(self.sequence):
-            bits = np.unpackbits(random_words(self.seed, needed // 8 + 1, "u1"))
-            self.sequence = np.subtract(bits, 0.5, dtype=np.float32)
-            self.sequence *= NOISE_EPS
+            self.sequence = np.subtract(random_words(self.seed, needed, "u1"), 127.5, dtype="f4")
+            self.sequence *= NOISE_EPS * math.sqrt(3) / 256
         start = int(self.offsets.random_raw()) % OFFSETS
         return self.sequence[start : start + np.size(x)].reshape(np.shape(x))
 
@@ -64,14 +65,14 @@ class WideNoise(HalfNoise):
     """In float32 and float64, long sums, `beta^t` and the hardware's tanh err too."""
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return self.round(a @ b, _summing(a.shape[-1]))
+        return self.round(a @ b, _scatter(a.shape[-1]))
 
     def sum(self, x: Array, axis: int = 0) -> Array:
-        return self.round(x.sum(axis), _summing(x.shape[axis]))
+        return self.round(x.sum(axis), _drift(x.shape[axis]))
 
     def add_rows(self, sparse: SparseRows) -> Array:
         repeats = np.bincount(sparse.rows, minlength=sparse.shape[0])
-        return self.round(sparse.dense().T, _summing(repeats)).T
+        return self.round(sparse.dense().T, _drift(repeats)).T
 
     def power(self, base: float, exponent: int) -> float:
         error = float(self.errors.like(np.zeros(()))) if exponent > 1 else 0
@@ -91,9 +92,14 @@ class WideNoise(HalfNoise):
         return np.asarray(ulps * bound * self.errors.like(y))
 
 
-def _summing(terms: Array | int) -> Array:
+def _scatter(terms: Array | int) -> Array:
     """Adding one term after another errs by the root of their number."""
     return np.asarray(np.maximum(1, np.sqrt(terms) / 4), np.float32)
+
+
+def _drift(terms: Array | int) -> Array:
+    """Terms of 8 bits take few values, so their rounding errors do not quite average out."""
+    return np.asarray(_scatter(terms) + terms / 512, np.float32)
 
 
 def linear_replay(case: Case, run: int, noise: type[HalfNoise]) -> Replay:
