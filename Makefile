@@ -21,12 +21,12 @@ test: lint
 # Every case in every dtype on every framework, and every golden recorded again. Takes -j 2.
 matrix: $(REPORTS)
 	$(BIN)/backproof check torch --dtype all --option mode=graph --baseline tests/baselines/torch.toml
-	$(BIN)/backproof record --check
-	$(BIN)/backproof audit
+	$(BIN)/backproof record --check --large
+	$(BIN)/backproof audit --large
 	$(BIN)/python tests/benchmarks/support.py $(REPORTS) > docs/support.md
 
 $(REPORTS): build/matrix/%.json: .venv/dev.installed
-	$(BIN)/backproof check $* --dtype all --baseline tests/baselines/$*.toml --json $@ $(FLAGS)
+	$(BIN)/backproof check $* --large --dtype all --baseline tests/baselines/$*.toml --json $@ $(FLAGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

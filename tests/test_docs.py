@@ -103,6 +103,8 @@ def test_the_docs_count_the_cases_and_faults(suite):
     text = (ROOT / "README.md").read_text()
     claimed = int(re.search(r"\*\*Cases:\*\* over (\d+),", text)[1])
     assert claimed < len(suite.ids) < 1.1 * claimed
+    claimed = int(re.search(r"`--large` adds over (\d+)", text)[1])
+    assert claimed < len(suite.large.ids) < 1.2 * claimed
     assert f"| Ours, float32 | {len(FAULTS)} |" in (ROOT / "docs/power.md").read_text()
 
 

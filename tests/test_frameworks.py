@@ -40,7 +40,7 @@ def baseline(name):
 
 def declined(name):
     """The cases that a backend's baseline lists as anything but a wrong number."""
-    gate = Gate(read_baseline(baseline(name)), Suite().ids)
+    gate = Gate(read_baseline(baseline(name)), Suite().all_ids)
     entries = (entry for entry, _ in gate.baseline.entries if entry.status != ("fail",))
     return {id for entry in entries if "float32" in entry.dtypes for id in gate.cases(entry)}
 
@@ -49,10 +49,21 @@ def cover(name):
     return covering(sorted(set(Suite().ids) - declined(name)))
 
 
+LARGE = [
+    "attention/large-causal-64x257",
+    "dense/large-sum-rows",
+    "conv/large-resnet-3x3",
+    "optimizer/large-adamw",
+    "lstm/large-1027-units",
+    "embedding/large-repeats-700",
+    "model/large-softmax-50257",
+]
 # `make matrix` runs every case in every dtype. Here the slower frameworks get a part.
 RUNS = [
     ("torch", lambda: ["--dtype=float32", "--dtype=bfloat16"]),
     ("torch", lambda: ["model", "weightless", *cover("torch"), "--option=mode=graph"]),
+    ("torch", lambda: [*LARGE, "--dtype=float32", "--dtype=bfloat16"]),
+    ("jax", lambda: [*LARGE[:4], "--dtype=bfloat16"]),
     # These two differ from `torch` only in their optimizers.
     ("torch-foreach", lambda: ["optimizer"]),
     ("torch-fused", lambda: ["optimizer", "--dtype=all"]),

@@ -25,6 +25,11 @@ def test_a_wheel_and_a_git_url_both_give_a_working_install(tmp_path, suite):
     assert run("backproof", "list").split() == suite.ids
     assert f"numpy conforms: {len(suite.ids)} pass" in run("backproof", "check")
 
+    # The oldest NumPy that is allowed must draw the same large cases, and measure the same scales.
+    run("pip", "install", "numpy==2.0.*")
+    large = ["attention/large-causal-64x257", "embedding/large-50257-rows", "optimizer/large-adamw"]
+    assert "numpy conforms: 12 pass" in run("backproof", "check", "numpy", *large, "--dtype=all")
+
     assert "tensorflow" not in run("pip", "list")
     assert "backproof[keras]" in run("backproof", "backends")
     for command in (["check", "keras"], ["record", "lstm/basic", "--out", "mine"]):

@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -163,6 +165,22 @@ def scaling(folder):
     yield "Peak memory for 10 times the cases", many.megabytes, few.megabytes, "MB", 1.5
 
 
+def large_cases(folder):
+    from backproof.interface.replay import replay
+
+    suite, reference, seconds = Suite(), backproof.load_backend("numpy"), 0
+    for id in suite.all_ids:
+        case = suite.load(id).case
+        seconds += min(
+            timeit.repeat(partial(replay, reference, case, "float32"), number=1, repeat=2)
+        )
+    # In one process, the peak is that of the harness and the backend together.
+    check = [BACKPROOF, "check", "numpy", "--large"]
+    apart, together = side_by_side([check, [*check, "--in-process"]], folder, 1)
+    yield "`check numpy --large` over the reference's own run", apart.seconds, seconds, "s", 12
+    yield "Its peak memory in one process, over 4 GB", together.megabytes, 4000, "MB", 1
+
+
 def large_case(folder):
     from backproof.generate.calibration import measure_scales
     from backproof.interface.replay import replay
@@ -203,7 +221,16 @@ def diagnosis(folder):
     )
 
 
-BENCHMARKS = [whole_check, start_up, per_case, recording, scaling, large_case, diagnosis]
+BENCHMARKS = [
+    whole_check,
+    start_up,
+    per_case,
+    recording,
+    scaling,
+    large_case,
+    large_cases,
+    diagnosis,
+]
 
 
 def main(names):

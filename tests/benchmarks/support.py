@@ -120,8 +120,8 @@ def gaps(reports):
 
 def page(reports, suite):
     reports = sorted(reports, key=lambda report: report.backend)
-    found = {report.backend: outcomes(report, suite.ids) for report in reports}
-    cases = {id: suite.load(id).case for id in suite.ids}
+    found = {report.backend: outcomes(report, suite.all_ids) for report in reports}
+    cases = {id: suite.load(id).case for id in suite.all_ids}
     sections = {
         "Backends": totals(reports, found),
         "Ops, losses and optimizers": by_kind(reports, found),

@@ -12,7 +12,7 @@ from msgspec import NODEFAULT
 import backproof
 import backproof_gen
 from backproof.cli.main import backproof as command_line
-from backproof.faults import FAULTS
+from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.registry import registered
 from backproof.model.features import ORIGINALS, originals
 from backproof.model.spec import Spec, StepSpec
@@ -40,8 +40,8 @@ def current():
         *(line for name, kind in DECLARED.items() for line in _options(name, kind)),
         *(f"kind {name}" for name in (*OPS, *OPTIMIZERS, *LOSSES)),
         *(f"original {line}" for line in ORIGINALS.read_text().splitlines() if line[0] != "#"),
-        *(f"fault {id}" for id in FAULTS),
-        *(f"case {id}" for id in suite.ids),
+        *(f"fault {id}" for id in FAULTS | LARGE_FAULTS),
+        *(f"case {id}" for id in suite.all_ids),
         *_editions(suite),
     }
 
