@@ -36,7 +36,7 @@ def recipes() -> Iterator[Recipe]:
     )
     yield conv("depthwise", "MobileNet's.", (2, 28, 28, 96), 96, (3, 3), padding="same", groups=96)
     yield conv("grouped", "ResNeXt's.", (2, 28, 28, 128), 128, (3, 3), padding=PAD_1, groups=32)
-    yield conv("patches", "ViT-S's patches.", (1, 224, 224, 3), 384, (16, 16), strides=(16, 16))
+    yield conv("patches", "ViT-Ti's patches.", (2, 48, 48, 3), 192, (16, 16), strides=(16, 16))
     yield conv("audio", "Whisper's first layer.", (1, 3000, 80), 384, (3,), padding="same")
     yield conv("volume", "A 3-D U-Net's.", (1, 16, 17, 18, 32), 32, (3, 3, 3), padding="same")
     yield conv("batch-65537", "More samples than 16 bits count.", (65537, 4, 3), 5, (2,))
