@@ -20,7 +20,7 @@ class NoisyArithmetic(Arithmetic):
 
     def sum(self, x: Array, axis: int = 0) -> Array:
         """One term after another, which is less accurate than NumPy's pairwise sum."""
-        return self.round(np.take(np.cumsum(x, axis), -1, axis))
+        return self.round(np.take(np.cumsum(x, axis), -1, axis) if x.size else x.sum(axis))
 
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         """Every other run rounds twice, as unfused kernels do. In a long run that drifts."""
@@ -41,7 +41,7 @@ class NoisyArithmetic(Arithmetic):
 
     def sign(self, z: Array) -> Array:
         """Shifts `z` an ulp up in some runs and down in others, to try both sides of a kink."""
-        return super().sign(z + (z != 0) * abs(z).max() * self.eps * self.direction)
+        return super().sign(z + (z != 0) * abs(z).max(initial=0) * self.eps * self.direction)
 
     def _perturbed(self, y: Array) -> Array:
         error = (self.random.random(y.shape, np.float32) - 0.5) * self.eps

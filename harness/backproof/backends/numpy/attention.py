@@ -13,10 +13,10 @@ class Attention(NumpyLayer[attention.Attention]):
     """Works on [batch, heads, positions, features of one head]."""
 
     def split(self, x: Array) -> Array:
-        return x.reshape(*x.shape[:2], self.op.heads, -1).swapaxes(1, 2)
+        return x.reshape(*x.shape[:2], self.op.heads, x.shape[2] // self.op.heads).swapaxes(1, 2)
 
     def join(self, x: Array) -> Array:
-        return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
+        return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], x.shape[1] * x.shape[3])
 
     def scaling(self, features: int) -> float:
         return 1 / math.sqrt(features)
