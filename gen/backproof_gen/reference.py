@@ -20,7 +20,8 @@ INTRODUCTION = """\
 
 Each op's equations, options and tensors. Arrays are row-major. [Backends](backends.md) explains
 how tensors are named: the input `x` of a node `a` has the gradient `a/dx/x`, and so on. Indices
-are int64 and masks hold 0 and 1; neither has a gradient.
+are int64 and masks hold 0 and 1; neither has a gradient. An input may be empty along `batch`, or
+along the axes that its op lists. A label may not.
 """
 SHARDING = """\
 ## Sharding
@@ -75,6 +76,8 @@ def _section(heading: str, kind: type[Options], family: type[Options] | None) ->
         shared = list(rows_of(family)) if family else []
         if rows := [row for row in rows_of(kind) if row not in shared]:
             yield _table(header, rows)
+    if issubclass(kind, Op) and kind.may_be_empty != Op.may_be_empty:
+        yield f"May be empty along: {', '.join(f'`{axis}`' for axis in kind.may_be_empty)}.\n"
 
 
 def _prose(kind: type[Options]) -> str:

@@ -17,6 +17,7 @@ from backproof.ops import OPS
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Shape
 from backproof.tensors.names import with_role
+from backproof.tensors.strides import Layout
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,11 @@ def case(
     optimizer: Optimizer | None = None,
     float32: Sequence[str] = (),
     exact: Sequence[str] = (),
-    strides: Mapping[str, Literal["transposed", "offset"]] | None = None,
+    strides: Mapping[str, Layout] | None = None,
     mesh: Mapping[str, int] | None = None,
     placements: Mapping[str, Sequence[str | None]] | None = None,
     masters: bool = False,
+    shared: bool = False,
 ) -> Case:
     """Build a case and validate it. All its numbers are rounded to float32.
 
@@ -94,6 +96,7 @@ def case(
             "strides": strides or {},
             "mesh": mesh or {},
             "placements": placements or {},
+            "shared": shared,
         }
         spec = msgspec.convert(fields, Spec)
         timeline = msgspec.convert(

@@ -45,7 +45,7 @@ def calibrate(case: Case, expected: dict[int, Tensors]) -> Golden:
 def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[str, float]]:
     """max(largest value, largest error of a noisy float32 run / eps), for each tensor."""
     scales = {
-        step: {name: float(abs(value).max()) for name, value in tensors.items()}
+        step: {name: float(abs(value).max(initial=0)) for name, value in tensors.items()}
         for step, tensors in expected.items()
     }
     for run in range(NOISY_RUNS):
@@ -53,7 +53,7 @@ def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[s
         for step, tensors in expected.items():
             for name, value in tensors.items():
                 actual = steps[step][unmastered(name)]
-                noise = float(abs(actual - value).max()) / EPS["float32"]
+                noise = float(abs(actual - value).max(initial=0)) / EPS["float32"]
                 if not math.isfinite(noise):
                     raise Refused(f"step {step}: {name} is not finite in float32")
                 scales[step][name] = max(scales[step][name], noise)

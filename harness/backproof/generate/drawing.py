@@ -43,7 +43,7 @@ class Draw:
     def __post_init__(self) -> None:
         if self.shape is not None and not _is_shape(self.shape):
             raise InvalidCase(
-                f"{self.shape!r} is not a shape, which is a tuple of positive integers. "
+                f"{self.shape!r} is not a shape, which is a tuple of sizes. "
                 "Give values as a list or an array."
             )
         if self.kind not in get_args(Kind):
@@ -56,7 +56,7 @@ class Draw:
 
 def _is_shape(shape: object) -> bool:
     return isinstance(shape, tuple) and all(
-        isinstance(size, int | np.integer) and size > 0 for size in shape
+        isinstance(size, int | np.integer) and size >= 0 for size in shape
     )
 
 
@@ -67,7 +67,7 @@ def draw(spec: Draw, shape: Shape, seed: int) -> Array:
         ranks = size.ravel().argsort().reshape(shape)
         return np.asarray(ranks >= max(1, size.size // 3), np.float32)
     if spec.kind == "one_hot":
-        return np.asarray(size == size.max(axis=-1, keepdims=True), np.float32)
+        return np.asarray(size == size.max(axis=-1, keepdims=True, initial=0), np.float32)
     values = spec.low + size * (spec.high - spec.low)
     if spec.kind == "integer":
         return np.asarray(np.floor(values), np.int64)

@@ -42,9 +42,11 @@ class Source:
                 values = draw(data, shape, seed_of(*self.seed, name))
             else:
                 values = np.asarray(data)
-            if not values.size or values.dtype.kind in "cOSU":
-                raise InvalidCase(f"{name} must hold one or more real numbers")
-            self.arrays[name] = values.astype(np.int64 if is_integer(values) else np.float32)
+            if values.dtype.kind in "cOSU":
+                raise InvalidCase(f"{name} must hold real numbers")
+            # `[]` has no type of its own. Whatever takes real numbers converts it later.
+            whole = is_integer(values) or not values.size
+            self.arrays[name] = values.astype(np.int64 if whole else np.float32)
         if not np.isfinite(self.arrays[name]).all():
             raise InvalidCase(f"{name} holds a value that is not finite in float32")
 
@@ -101,7 +103,7 @@ def draw_initial(id: str, given: Mapping[str, Data], weights: dict[str, Shape]) 
         weights |= {k: v.shape for k, v in source.arrays.items() if role_of(k) == "weight"}
     for name, shape in weights.items():
         # Unit gain keeps activations in the range where their derivatives matter.
-        fan_in = math.prod(shape[:-1])
+        fan_in = math.prod(shape[:-1]) or 1
         source.fill(name, shape, Draw(high=min(1, math.sqrt(3 / fan_in)) if shape[1:] else 0.5))
     for name in named:
         if weight_of(name) in weights:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from backproof.interface.tables import TableBackend, entry, updater_for
 from backproof.interface.walk import Named, forward_pass, run_steps
-from backproof.model.case import Case, Step
+from backproof.model.case import Case, Step, passed_on
 from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.system.errors import Malformed, Unsupported
@@ -47,6 +47,11 @@ class AutogradBackend(TableBackend):
         """Override this to compile both passes of a step, which take and return tensors by name."""
         return function
 
+    def lay_out(self, tensor: Any, layout: str | None, gradient_layout: str | None) -> Any:
+        """Override this if tensors have strides: an identity that hands on a node's output in one
+        layout, and hands back its gradient in another. None leaves either as it is."""
+        return tensor
+
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if case.mesh:
             raise Unsupported("no sharding")
@@ -72,13 +77,18 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
     functions = {node.name: entry(backend.ops, node.op, "op") for node in case.nodes}
     loss = entry(backend.losses, case.loss, "loss") if case.loss and trains else None
     ports = {node.name: OPS[node.op].inputs for node in case.nodes}
+    between = passed_on(case)
 
     def apply(training: bool, node: Node, inputs: Named, weights: Named) -> Mapping[str, Any]:
         found = functions[node.name](node, training, **inputs, **weights)
         outputs = found if isinstance(found, Mapping) else {"y": found}
         if outputs.keys() != (declared := OPS[node.op].outputs).keys():
             raise Malformed(f"{node.op} must return {list(declared)}, not {list(outputs)}")
-        return outputs
+        return {port: hand_on(f"{node.name}/output/{port}", v) for port, v in outputs.items()}
+
+    def hand_on(name: str, tensor: Any) -> Any:
+        layouts = case.strides.get(name), case.strides.get(with_role(name, "upstream"))
+        return backend.lay_out(tensor, *layouts) if name in between and any(layouts) else tensor
 
     def forward(training: bool, given: Named) -> Named:
         outputs = forward_pass(case, given, partial(apply, training))

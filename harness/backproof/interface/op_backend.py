@@ -13,7 +13,8 @@ from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
-from backproof.tensors.names import select, with_role
+from backproof.tensors.names import qualify, select, with_role
+from backproof.tensors.strides import laid_out
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]
 """Takes `y` and the label; returns the loss and its gradient with respect to `y`."""
@@ -29,7 +30,8 @@ class Layer:
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         """Return the outputs by name. An optional input that the step omits is absent.
 
-        The inputs may be overwritten. The weights are the optimizer's, and must stay as they are.
+        The inputs may be overwritten, unless the case is `shared` or they are broadcast. The
+        weights are the optimizer's, and must stay as they are.
         """
         raise NotImplementedError
 
@@ -60,20 +62,30 @@ class OpBackend(TableBackend):
 
         def passes(step: Step, weights: Tensors, state: Tensors) -> tuple[Tensors, Named]:
             given = step.tensors | weights | {name: _copy(value) for name, value in state.items()}
-            tensors = forward_pass(case, given, partial(_forward, layers, step.mode == "train"))
+            tensors: Tensors = {}
+            apply = partial(_forward, case, layers, step.mode == "train", tensors)
+            outputs = forward_pass(case, given, apply)
             seeds = dict(step.tensors)
             if loss and "label" in step.tensors:
                 y = f"{case.nodes[-1].name}/output/y"
-                tensors["loss"], dy = map(_copy, loss(_copy(tensors[y]), step.tensors["label"]))
-                _add(seeds, with_role(y, "upstream"), dy)
+                value, dy = loss(_handed(case, y, outputs[y]), step.tensors["label"])
+                tensors["loss"] = _copy(value)
+                _add(case, seeds, with_role(y, "upstream"), dy)
             backward = trains and step.differentiates
             return tensors, _backward(case, step, layers, seeds, tensors) if backward else {}
 
         yield from run_steps(case, passes, updater_for(self, case))
 
 
-def _add(sums: Tensors, name: str, term: Array) -> None:
-    sums[name] = sums[name] + term if name in sums else term
+def _add(case: Case, sums: Tensors, name: str, term: Array) -> None:
+    sums[name] = _handed(case, name, sums[name] + np.asarray(term) if name in sums else term)
+
+
+def _handed(case: Case, name: str, value: Any) -> Any:
+    """An output or a gradient, as the next piece gets it."""
+    if name in case.strides:
+        return laid_out(np.asarray(value), case.strides[name])
+    return np.asarray(value) if case.shared else _copy(value)
 
 
 def _copy(value: Any) -> Any:
@@ -84,12 +96,21 @@ def _copy(value: Any) -> Any:
 
 
 def _forward(
-    layers: Mapping[str, Layer], training: bool, node: Node, inputs: Tensors, weights: Tensors
+    case: Case,
+    layers: Mapping[str, Layer],
+    training: bool,
+    tensors: Tensors,
+    node: Node,
+    inputs: Tensors,
+    weights: Tensors,
 ) -> Tensors:
-    inputs |= {port: _copy(inputs[port]) for port in node.sources}
+    """Add the outputs to `tensors` as they are now, and return them for their readers."""
+    inputs |= {port: _handed(case, name, inputs[port]) for port, name in node.sources.items()}
     outputs = layers[node.name].forward(inputs, weights, training)
     expect_mapping(outputs, f"forward() of {node.op}", "outputs by name, such as `y`")
-    return {name: _copy(value) for name, value in outputs.items()}
+    copies = {name: _copy(value) for name, value in outputs.items()}
+    tensors |= qualify(copies, node.name, "output")
+    return outputs if case.shared else copies
 
 
 def _backward(
@@ -109,5 +130,5 @@ def _backward(
             elif name in given and ports[name].differentiable:
                 tensors[f"{node.name}/dx/{name}"] = _copy(dense(gradient))
                 if name in node.sources:
-                    _add(seeds, with_role(node.sources[name], "upstream"), _copy(dense(gradient)))
+                    _add(case, seeds, with_role(node.sources[name], "upstream"), dense(gradient))
     return gradients

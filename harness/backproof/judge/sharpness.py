@@ -21,7 +21,7 @@ def role_sharpness(golden: Golden, dtype: str) -> dict[str, float]:
     """For each required role, the sharpness of its sharpest tensor."""
     roles: dict[str, float] = {}
     for target in targets(golden, dtype):
-        if target.required:
+        if target.required and target.expected.size:
             name = role_of(target.name)
             roles[name] = max(roles.get(name, 0.0), sharpness(golden, target))
     return roles

@@ -48,7 +48,7 @@ class Target:
         return self._ratios(actual.reshape(-1), slice(None)).reshape(actual.shape)
 
     def worst(self, actual: Array) -> float:
-        return max(float(ratios.max()) for ratios in self._chunks(actual))
+        return max((float(ratios.max()) for ratios in self._chunks(actual)), default=0.0)
 
     def count_over(self, ratio: float, actual: Array) -> int:
         return sum(int((ratios > ratio).sum()) for ratios in self._chunks(actual))

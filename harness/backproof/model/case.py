@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from msgspec.structs import asdict, replace
 
 from backproof.model.spec import Spec, StepSpec
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, is_integer
 from backproof.tensors.dtypes import HALF, numpy_dtype
 from backproof.tensors.names import parse, role, role_of, select, weight_of, with_role
+from backproof.tensors.strides import laid_out
 
 
 class Step(StepSpec, frozen=True, kw_only=True, eq=False):
@@ -72,6 +72,18 @@ class Case(Spec, frozen=True, kw_only=True, eq=False):
         return dtype
 
 
+def passed_on(case: Case) -> set[str]:
+    """The outputs that a later node or the loss reads, and their upstream gradients."""
+    read = {source for node in case.nodes for source in node.sources.values()}
+    read |= {f"{node.name}/output/y" for node in case.nodes[-1:] if case.loss}
+    return read | {with_role(name, "upstream") for name in read}
+
+
+def has_empty_tensors(case: Case) -> bool:
+    given = (case.initial, *(step.tensors for step in case.steps))
+    return any(not value.size for tensors in given for value in tensors.values())
+
+
 def spec_of(case: Case) -> Spec:
     steps = tuple(
         StepSpec(**{field: getattr(step, field) for field in StepSpec.__struct_fields__})
@@ -96,12 +108,8 @@ def prepare(case: Case, dtype: str) -> Case:
 
     def convert(name: str, value: Array) -> Array:
         target = value.dtype if is_integer(value) else numpy_dtype(case.dtype_of(name, dtype))
-        layout = case.strides.get(name)
-        if layout != "offset":
-            return value.astype(target, order="F" if layout == "transposed" else "C")
-        # The neighbours hold other values, so that reading them by mistake shows.
-        wide = np.concatenate([value[..., ::-1] + 1, value, value - 1], axis=-1).astype(target)
-        return wide[..., value.shape[-1] : 2 * value.shape[-1]]
+        converted = value.astype(target, order="C")
+        return laid_out(converted, case.strides[name]) if name in case.strides else converted
 
     if dtype not in HALF:  # Only a 16-bit weight has a master copy.
         case = replace(

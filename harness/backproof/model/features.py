@@ -2,6 +2,7 @@
 
 A feature is an op, optimizer or loss (`rope`), an option or input (`attention.window`), a named
 value (`dense.activation=gelu`), or a field of the case or of a step (`step.accumulate`).
+So is a kind of array that no backend used to be handed (`case.empty`).
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -12,13 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from backproof.model.case import Case
+from backproof.model.case import Case, has_empty_tensors, passed_on
 from backproof.model.options import without_defaults
 from backproof.model.spec import Node, Optimizer, Spec
 from backproof.system.errors import Unsupported
 
 ORIGINALS = Path(__file__).with_name("originals.txt")
 Part = TypeVar("Part", Node, Optimizer)
+ARRAY_FEATURES = ("case.broadcast", "case.empty", "case.shared", "case.views")
+"""These ask for no new mathematics, only for taking arrays as they come."""
 
 
 class Original(NamedTuple):
@@ -53,7 +56,18 @@ def features_of(case: Case) -> set[str]:
         features.update(_added(node.op, plain["options"] | dict.fromkeys([*ports, *node.sources])))
     if case.optimizer:
         features.update(_added(*spec["optimizer"]))
-    return features
+    return features | set(_array_features(case))
+
+
+def _array_features(case: Case) -> Iterator[str]:
+    if has_empty_tensors(case):
+        yield "case.empty"
+    if "broadcast" in case.strides.values():
+        yield "case.broadcast"
+    between = case.strides.keys() & passed_on(case)
+    given = (name for step in case.steps for name in step.tensors)
+    if "swapped" in case.strides.values() or (between and between.difference(given)):
+        yield "case.views"
 
 
 def _added(kind: str, values: Mapping[str, Any]) -> Iterator[str]:

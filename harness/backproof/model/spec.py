@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from backproof.system.errors import Unsupported
+from backproof.tensors.strides import Layout
 
 
 class Plain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -66,9 +67,11 @@ class Spec(Plain, frozen=True, kw_only=True):
     """Weights that stay float32 in a 16-bit run, with their gradients and slots."""
     exact: tuple[str, ...] = ()
     """Tensors that must equal the golden, rounded to their dtype, bit for bit."""
-    strides: dict[str, Literal["transposed", "offset"]] = {}
-    """Given tensors that are handed over column-major, or as a slice of a larger array."""
+    strides: dict[str, Layout] = {}
+    """How given tensors, and outputs and upstream gradients between nodes, are handed over."""
     mesh: dict[str, int] = {}
     """The axes of the process mesh and their sizes. Ranks count through it in row-major order."""
     placements: dict[str, tuple[str | None, ...]] = {}
     """For a sharded input or weight, the mesh axis that splits each of its axes, or null."""
+    shared: bool = False
+    """Nothing is copied between the nodes, or between the last one and the loss."""

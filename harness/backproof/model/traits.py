@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backproof.model.case import Case
+from backproof.model.case import Case, has_empty_tensors
 from backproof.model.options import op_of, rule_of
 from backproof.ops import OPS
 from backproof.ops.traits import Trait
@@ -48,6 +48,9 @@ def _case_traits(case: Case) -> Iterator[Trait]:
         "sparse gradients": sparse,
         "mixed dtypes": bool(case.float32),
         "strided arrays": bool(case.strides),
+        "broadcast arrays": "broadcast" in case.strides.values(),
+        "shared arrays": case.shared,
+        "empty tensors": has_empty_tensors(case),
         "a mesh": bool(case.mesh),
         f"a weight of {VECTOR} or more elements": any(
             weight.size >= VECTOR for weight in case.weights.values()

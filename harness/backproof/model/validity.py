@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from backproof.model.case import Case, Step
+from backproof.model.case import Case, Step, passed_on
 from backproof.model.options import op_of
 from backproof.model.spec import Node
 from backproof.ops import LOSSES
@@ -12,6 +12,7 @@ from backproof.system.errors import InvalidCase
 from backproof.system.suggestions import did_you_mean
 from backproof.tensors.arrays import Array, Shape, is_integer
 from backproof.tensors.names import CASE_ID, WORD, parse, role, weight_of
+from backproof.tensors.strides import repeated_axes
 
 
 def check_id(id: str) -> None:
@@ -58,12 +59,25 @@ def check_inputs(
     for port, source in node.sources.items():
         if shapes.inputs.get(port) != given[port] or not op.inputs[port].differentiable:
             raise InvalidCase(f"node {node.name} cannot take {source} as {port}")
+    for port in given.keys() & shapes.inputs.keys():
+        _check_empty_axes(node, op, port, given[port])
     for port, value in step.inputs(node.name).items():
         if port in shapes.inputs and op.inputs[port].kind == "index":
             check_given(port, value, shapes.inputs, integer=True)
             low, high = op.index_ranges(shapes)[port]
-            if value.min() < low or value.max() > high:
+            if ((value < low) | (value > high)).any():
                 raise InvalidCase(f"{port} must lie between {low} and {high}")
+
+
+def _check_empty_axes(node: Node, op: Op, port: str, shape: Shape) -> None:
+    if all(shape):
+        return
+    declared = op.axes(port)
+    spread = len(shape) - len(declared) + 1
+    axes = [name for name in declared for _ in range(spread if name == "..." else 1)]
+    for number, (axis, size) in enumerate(zip(axes, shape, strict=False)):
+        if not size and axis not in op.may_be_empty:
+            raise InvalidCase(f"axis {number} of {node.name}/input/{port} cannot be empty")
 
 
 def check_given(name: str, value: Array, allowed: Mapping[str, Shape], *, integer: bool) -> None:
@@ -71,20 +85,24 @@ def check_given(name: str, value: Array, allowed: Mapping[str, Shape], *, intege
         raise InvalidCase(f"nothing takes the tensor {name}.{did_you_mean(name, allowed)}")
     if value.shape != allowed[name]:
         raise InvalidCase(f"{name} has shape {list(value.shape)}, not {list(allowed[name])}")
-    if not value.size:
-        raise InvalidCase(f"{name} is empty")
+    if name == "label" and not value.size:
+        raise InvalidCase("the label is empty, and the loss would be a mean of nothing")
     if is_integer(value) != integer:
         raise InvalidCase(f"{name} must hold {'integers' if integer else 'floating-point values'}")
 
 
 def check_references(case: Case, plans: Iterable[Iterable[str]]) -> None:
     given = case.initial | {k: v for step in case.steps for k, v in step.tensors.items()}
+    strided = {name for name, value in given.items() if value.ndim} | passed_on(case)
     for field, names, known in (
         ("float32", case.float32, () if case.nodes else case.weights),
         ("exact", case.exact, {name for step in plans for name in step} if case.exact else ()),
-        ("strides", case.strides, {name for name, value in given.items() if value.ndim}),
+        ("strides", case.strides, strided),
         ("placements", case.placements, {k for k in given if role(k).gradient}),
     ):
         for name in names:
             if name not in known:
                 raise InvalidCase(f"{field} names {name}, to which it cannot apply")
+    for name in (name for name, layout in case.strides.items() if layout == "broadcast"):
+        if not any(repeated_axes(s.tensors[name]) for s in case.steps if name in s.tensors):
+            raise InvalidCase(f"{name} is broadcast, but no step gives it equal along an axis")

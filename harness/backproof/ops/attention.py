@@ -29,6 +29,7 @@ class Attention(Op, frozen=True, kw_only=True):
     }
     multiplies: ClassVar = True
     outputs: ClassVar = {"y": Tensor(("batch", "queries", "values"))}
+    may_be_empty: ClassVar = ("batch", "queries")
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         batch, queries, features = query = shape_of(given, "query", 3)
@@ -67,6 +68,7 @@ class Biaffine(Op, frozen=True, kw_only=True):
     weights: ClassVar = {"kernel": Tensor(("units", "features + x_bias", "others + other_bias"))}
     multiplies: ClassVar = True
     outputs: ClassVar = {"y": Tensor(("batch", "units", "t", "s"))}
+    may_be_empty: ClassVar = ("batch", "t", "s")
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x, other = shape_of(given, "x", 3), shape_of(given, "other", 3)

@@ -76,6 +76,8 @@ class Op(Options, frozen=True):
     """For each input that can be carried over, the previous step's output that fills it."""
     multiplies: ClassVar[bool] = False
     """Whether it has matrix products, which hardware may compute at a lower precision."""
+    may_be_empty: ClassVar[tuple[str, ...]] = ("batch",)
+    """The axes of its inputs that may have the size 0."""
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         """Derive all shapes from those of the given inputs, or raise `ValueError`."""

@@ -21,6 +21,7 @@ class Dense(Op, frozen=True, kw_only=True):
     inputs: ClassVar = {"x": Tensor(("...", "features"))}
     weights: ClassVar = {"kernel": Tensor(("features", "units")), "bias": Tensor(("units",))}
     multiplies: ClassVar = True
+    may_be_empty: ClassVar[tuple[str, ...]] = ("...", "features")
     outputs: ClassVar = {"y": Tensor(("...", "units"))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
@@ -42,6 +43,7 @@ class WeightNormDense(Dense, frozen=True):
         "gain": Tensor(("units",)),
         "bias": Tensor(("units",)),
     }
+    may_be_empty: ClassVar = ("...",)
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         plain = super().shapes(given)

@@ -31,6 +31,7 @@ class Embedding(Op, frozen=True, kw_only=True):
     inputs: ClassVar = {"indices": Tensor(ANY, "index", note="each from 0 to rows - 1")}
     weights: ClassVar = {"table": Tensor(("rows", "units"))}
     outputs: ClassVar = {"y": Tensor(("...", "units"))}
+    may_be_empty: ClassVar = ANY
 
     def __post_init__(self) -> None:
         if self.padding_index is None and self.padding_output != "stored":

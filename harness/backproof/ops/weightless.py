@@ -26,6 +26,7 @@ class Dropout(Op, frozen=True, kw_only=True):
         "mask": Tensor(ANY, "mask", note="as `x` but 1 on shared axes"),
     }
     outputs: ClassVar = {"y": Tensor(ANY)}
+    may_be_empty: ClassVar = ANY
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = shape_of(given, "x")
@@ -46,6 +47,7 @@ class PositionalEncoding(Op, frozen=True, kw_only=True):
 
     inputs: ClassVar = {"x": Tensor(SEQUENCE)}
     outputs: ClassVar = {"y": Tensor(SEQUENCE)}
+    may_be_empty: ClassVar = ("batch", "time")
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = shape_of(given, "x", 3)
@@ -60,6 +62,7 @@ class Add(Op, frozen=True):
 
     inputs: ClassVar = {"x": Tensor(ANY), "other": Tensor(ANY)}
     outputs: ClassVar = {"y": Tensor(ANY)}
+    may_be_empty: ClassVar = ANY
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = shape_of(given, "x")
@@ -71,6 +74,7 @@ class Concat(Op, frozen=True):
 
     inputs: ClassVar = {"x": Tensor(("...", "features")), "other": Tensor(("...", "others"))}
     outputs: ClassVar = {"y": Tensor(("...", "features + others"))}
+    may_be_empty: ClassVar = ("...", "features", "others")
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x, others = shape_of(given, "x"), shape_of(given, "other")[-1]

@@ -27,16 +27,16 @@ def print_case(golden: Golden, dtype: str, console: Console) -> None:
 
     table = plain_table("step", "tensor", "shape", "", "largest", f"{dtype} tolerance", left=4)
     for when, name, value in _given(golden):
-        table.add_row(when, Text(name), _shape(value), "given", f"{abs(value).max():.3g}", "")
+        table.add_row(when, Text(name), _shape(value), "given", _largest(value), "")
     for target in targets(golden, dtype):
         notes = ["required" if target.required else "optional"]
-        notes += ["blunt"] if sharpness(golden, target) <= 1 else []
+        notes += ["blunt"] if target.expected.size and sharpness(golden, target) <= 1 else []
         table.add_row(
             str(target.step),
             Text(target.name),
             _shape(target.expected),
             ", ".join(notes),
-            f"{abs(target.expected).max():.3g}",
+            _largest(target.expected),
             _tolerance(target),
         )
     console.print()
@@ -65,7 +65,13 @@ def _given(golden: Golden) -> Iterator[tuple[str, str, Array]]:
         yield from ((str(number), name, value) for name, value in tensors.items())
 
 
+def _largest(value: Array) -> str:
+    return f"{abs(value).max():.3g}" if value.size else "empty"
+
+
 def _tolerance(target: Target) -> str:
+    if not target.expected.size:
+        return ""
     least, most = (f"{pick(target.tolerances()):.2e}" for pick in (np.min, np.max))
     return "exact" if not target.absolute else most if least == most else f"{least} to {most}"
 
@@ -90,7 +96,7 @@ def _spec_lines(golden: Golden) -> Iterator[str]:
         yield f"node {node.name}: {node.op} {_pairs(node.options | node.sources)}"
     if case.optimizer:
         yield f"optimizer: {case.optimizer.kind} {_pairs(case.optimizer.options)}"
-    for field in ("loss", "float32", "exact", "strides", "mesh", "placements"):
+    for field in ("loss", "float32", "exact", "strides", "shared", "mesh", "placements"):
         if value := getattr(case, field):
             yield f"{field}: {value}"
     yield f"steps: {len(case.steps)}, of which {len(golden.expected)} checked"

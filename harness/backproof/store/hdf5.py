@@ -31,6 +31,8 @@ _HEADER = re.compile(
     re.DOTALL,
 )
 _COPY_LIMIT = 1 << 22
+_EMPTY_LIMIT = 1 << 24
+"""The file's size does not bound the axes of an empty dataset, so this bounds their product."""
 
 
 def pack(arrays: Mapping[str, Array]) -> memoryview:
@@ -65,6 +67,8 @@ class Datasets:
         except (KeyError, OSError, RuntimeError, TypeError, ValueError):
             raise Unreadable(f"it has no readable dataset {name!r}") from None
         size = math.prod(shape) * dtype.itemsize
+        if math.prod(filter(None, shape)) > _EMPTY_LIMIT and not size:
+            raise Unreadable(f"{name} is empty, but its other axes are too long")
         if offset + size > len(self._body):
             raise Unreadable(f"{name} is larger than the file")
         self._unread -= size
@@ -75,6 +79,8 @@ class Datasets:
     def _open(self, name: str) -> Place:
         dataset = h5py.h5d.open(self._file.id, name.encode())
         dtype, shape = dataset.dtype, dataset.shape
+        if shape is not None and 0 in shape and dtype in _NUMBERS.values():
+            return dtype, shape, 0
         # External, virtual, chunked and unwritten datasets have no offset.
         offset = dataset.get_offset() if dataset.get_storage_size() else None
         if offset is None or shape is None or not (dtype in _NUMBERS.values() or dtype.kind == "S"):

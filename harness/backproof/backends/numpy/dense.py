@@ -1,5 +1,6 @@
 """The fully connected layers, and the bias and activation that other linear layers share."""
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -41,7 +42,7 @@ class Affine(NumpyLayer[A]):
 
 def rows(x: Array) -> Array:
     """Merge all axes but the last."""
-    return x.reshape(-1, x.shape[-1])
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 class Dense(Affine[dense.Dense]):
