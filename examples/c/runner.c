@@ -230,7 +230,7 @@ static const bp_tensor *upstream(bp_case *bp, const Lstm *m, int step, const cha
 
 static void read_inputs(bp_case *bp, Lstm *m, Weight *weights, int step, int training, int carry) {
     const bp_tensor *x = bp_need(bp, "%d/%s/input/x", step, m->name);
-    if (x->rank != 3 || !x->size) bp_fail(bp, "'%s' is not a batch of sequences", x->name);
+    if (x->rank != 3) bp_fail(bp, "'%s' is not a batch of sequences", x->name);
     if (carry && m->batch != x->shape[m->time_major]) bp_fail(bp, "there is no state to carry");
     m->batch = x->shape[m->time_major];
     m->time = x->shape[!m->time_major];

@@ -25,9 +25,8 @@ def conv(node, training, x, kernel, bias=0):
 
 
 def attention(node, training, query, key, value, lengths=None):
-    heads = node.options["heads"]
+    heads, mask = node.options["heads"], "causal" if node.options["causal"] else None
     q, k, v = (mx.unflatten(t, -1, (heads, -1)).swapaxes(1, 2) for t in (query, key, value))
-    mask = "causal" if node.options["causal"] else None
     if lengths is not None:
         seen = mx.arange(k.shape[2]) < lengths[:, None, None, None]
         mask = seen & mx.tri(k.shape[2], dtype=mx.bool_) if mask else seen
@@ -65,6 +64,7 @@ class Updater(backproof.Updater):
 
 class Mlx(backproof.AutogradBackend):
     version, dtypes = mx.__version__, ("float32",)
+    supported_features = ("case.broadcast", "case.empty", "case.shared", "case.views")
     ops = {"dense": dense, "conv": conv, "attention": attention}
     losses = {"mse": lambda y, label: mx.square(y - label).mean()}
     optimizers = {"sgd": Updater, "adam": Updater, "lion": Updater}

@@ -9,7 +9,9 @@ from backproof_gen.keras_backend.framework import Named, ops
 def attention(op: Attention, dtype: str, inputs: Named, weights: Named, training: bool) -> Named:
     """`ops.dot_product_attention` rounds its scale to float32, so it is inexact in float64."""
     query, key, value = (
-        ops.reshape(inputs[port], (*inputs[port].shape[:2], op.heads, -1))
+        ops.reshape(
+            inputs[port], (*inputs[port].shape[:2], op.heads, inputs[port].shape[2] // op.heads)
+        )
         for port in ("query", "key", "value")
     )
     batch, queries, _, depth = query.shape
@@ -22,7 +24,7 @@ def attention(op: Attention, dtype: str, inputs: Named, weights: Named, training
         lengths = ops.reshape(ops.cast(inputs["lengths"], "int64"), (batch, 1, 1, 1))
         scores = ops.where(keys < lengths, scores, hidden)
     y = ops.einsum("bhqk,bkhd->bqhd", ops.softmax(scores), value)
-    return {"y": ops.reshape(y, (batch, queries, -1))}
+    return {"y": ops.reshape(y, (batch, queries, inputs["value"].shape[2]))}
 
 
 def biaffine(op: Biaffine, dtype: str, inputs: Named, weights: Named, training: bool) -> Named:

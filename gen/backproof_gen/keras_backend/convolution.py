@@ -94,7 +94,12 @@ def row_conv(op: RowConv, shapes: Mapping[str, Shape], dtype: str) -> Forward:
 
     def forward(inputs: Named, weights: Named, _: bool) -> Named:
         x = _pad(inputs["x"], 1, 0, op.context - 1)
-        return {"y": layer.stateless_call([ops.expand_dims(weights["kernel"], -1)], [], x)[0]}
+        # On an empty batch, TensorFlow leaves the kernel's gradient unwritten. So a sample of
+        # zeros stands in, and is cut off again.
+        batch = x.shape[0]
+        x = x if batch else _pad(x, 0, 0, 1)
+        y = layer.stateless_call([ops.expand_dims(weights["kernel"], -1)], [], x)[0]
+        return {"y": y if batch else y[:0]}
 
     return forward
 

@@ -17,7 +17,9 @@ def positional_encoding(
     # The table is a constant, so it is rounded to the run's dtype only once.
     wavelengths = op.base ** (ops.arange(0, features, 2, dtype="float64") / features)
     angles = ops.expand_dims(ops.arange(time, dtype="float64"), 1) / wavelengths
-    table = ops.reshape(ops.stack([ops.sin(angles), ops.cos(angles)], -1), (time, -1))
+    table = ops.reshape(
+        ops.stack([ops.sin(angles), ops.cos(angles)], -1), (time, 2 * len(wavelengths))
+    )
     return {"y": x + ops.cast(table[:, :features], dtype)}
 
 

@@ -11,7 +11,7 @@ from backproof.ops.attention import Attention, Biaffine
 
 def attention(o: Attention, query: Any, key: Any, value: Any, lengths: Any = None) -> Any:
     """JAX's function needs values as wide as the keys. Flax's takes the others."""
-    q, k, v = (x.reshape(*x.shape[:2], o.heads, -1) for x in (query, key, value))
+    q, k, v = (x.reshape(*x.shape[:2], o.heads, x.shape[2] // o.heads) for x in (query, key, value))
     if v.shape == k.shape:
         counts = None if lengths is None else lengths.astype(jnp.int32)
         y = jax.nn.dot_product_attention(q, k, v, is_causal=o.causal, key_value_seq_lengths=counts)
@@ -21,7 +21,7 @@ def attention(o: Attention, query: Any, key: Any, value: Any, lengths: Any = Non
         if lengths is not None:
             masks.append(nn.make_attention_mask(queries, jnp.arange(k.shape[1]) < lengths[:, None]))
         y = nn.dot_product_attention(q, k, v, mask=nn.combine_masks(*masks))
-    return y.reshape(*y.shape[:2], -1)
+    return y.reshape(*y.shape[:2], value.shape[2])
 
 
 def biaffine(o: Biaffine, x: Any, other: Any, kernel: Any) -> Any:

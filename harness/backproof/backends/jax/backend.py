@@ -21,6 +21,7 @@ from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.interface.walk import Named, within
 from backproof.model.case import Case
+from backproof.model.features import ARRAY_FEATURES
 from backproof.model.options import op_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
@@ -65,6 +66,7 @@ class JaxBackend(AutogradBackend):
     """
 
     version = f"JAX {jax.__version__}, Flax {flax.__version__}, optax {optax.__version__}"
+    supported_features = ARRAY_FEATURES
     ops = {name: partial(_apply, function) for name, function in FUNCTIONS.items()}
     optimizers = dict.fromkeys(RULES, OptaxUpdater)
     losses = {

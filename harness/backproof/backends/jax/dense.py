@@ -11,7 +11,8 @@ from backproof.system.errors import Unsupported
 
 
 def dense(o: Dense, x: Any, **params: Any) -> Any:
-    layer = nn.Dense(o.units, use_bias=o.bias)
+    # Flax traces the initializer even for a given kernel, and its default divides by the features.
+    layer = nn.Dense(o.units, use_bias=o.bias, kernel_init=nn.initializers.zeros)
     return activation(o.activation)(layer.apply({"params": params}, x))
 
 

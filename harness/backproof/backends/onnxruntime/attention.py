@@ -5,6 +5,7 @@ import numpy as np
 from backproof.backends.onnxruntime.builder import Builder
 from backproof.backends.onnxruntime.layer import OnnxLayer
 from backproof.ops import attention
+from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Tensors
 
 
@@ -13,6 +14,8 @@ class Attention(OnnxLayer[attention.Attention]):
     sized = True
 
     def build(self, graph: Builder, weights: Tensors, training: bool) -> dict[str, str]:
+        if not graph.inputs["query"].size:
+            raise Unsupported("ONNX Runtime's Attention needs a sample and a query")
         inputs = ["query", "key", "value"]
         if "lengths" in graph.inputs:
             queries, keys = (graph.inputs[name].shape[1] for name in inputs[:2])

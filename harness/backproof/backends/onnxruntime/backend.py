@@ -4,12 +4,14 @@ import onnxruntime
 
 from backproof.backends.onnxruntime import attention, convolution, dense, recurrent, weightless
 from backproof.interface.op_backend import OpBackend
+from backproof.model.features import ARRAY_FEATURES
 
 
 class OnnxRuntimeBackend(OpBackend):
     version = f"ONNX Runtime {onnxruntime.__version__}"
     scope = "forward"
     dtypes = ("float32", "float16")
+    supported_features = ARRAY_FEATURES
 
     ops = {
         "rnn": recurrent.Recurrent,

@@ -44,6 +44,7 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
             lengths = graph.add("Cast", "lengths", to=onnx.TensorProto.INT32)
 
         sweeps, attributes = to_sweeps(self.node, weights, "onnx"), self.attributes()
+        width = self.directions * op.units
         y, finals = self.swap(graph, "x"), []
         for layer in range(op.layers):
             if layer and op.dropout and training:
@@ -54,7 +55,7 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
             y, *final = graph.add_many(
                 self.node.op.upper(), 1 + len(initial), *inputs, **attributes
             )
-            y = graph.reshape(graph.add("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
+            y = graph.reshape(graph.add("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, width])
             finals.append(final)
 
         outputs = {
@@ -63,7 +64,7 @@ class Recurrent(OnnxLayer[recurrent.Recurrent]):
         }
         if not op.return_sequences:
             top = graph.add("Transpose", finals[-1][0], perm=[1, 0, 2])
-            return {"y": graph.reshape(top, [0, -1]), **outputs}
+            return {"y": graph.reshape(top, [0, width]), **outputs}
         if op.output_order == "processing":
             y = graph.slice(y, -1, BEFORE_FIRST, -1)
         return {"y": self.swap(graph, y), **outputs}

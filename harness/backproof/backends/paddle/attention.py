@@ -13,7 +13,8 @@ from backproof.tensors.arrays import Shape
 
 class Attention(Module[attention.Attention]):
     def __call__(self, inputs: Values, training: bool) -> Values:
-        heads = [inputs[k].reshape([0, 0, self.op.heads, -1]) for k in ("query", "key", "value")]
+        count, given = self.op.heads, (inputs[name] for name in ("query", "key", "value"))
+        heads = [x.reshape([*x.shape[:2], count, x.shape[2] // count]) for x in given]
         mask = None
         if "lengths" in inputs:
             mask = functional.sequence_mask(inputs["lengths"], inputs["key"].shape[1])
@@ -38,7 +39,7 @@ class Biaffine(Module[attention.Biaffine]):
             side.expand([*pairs, side.shape[-1]]).flatten(0, 2)
             for side in (x.unsqueeze(2), other.unsqueeze(1))
         ]
-        return {"y": self.layer(*rows).reshape([*pairs, -1]).transpose([0, 3, 1, 2])}
+        return {"y": self.layer(*rows).reshape([*pairs, self.op.units]).transpose([0, 3, 1, 2])}
 
     def extended(self, x: Any, bias: bool) -> Any:
         return paddle.concat([x, paddle.ones([*x.shape[:2], 1], x.dtype)], axis=-1) if bias else x

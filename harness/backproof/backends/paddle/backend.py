@@ -23,6 +23,7 @@ from backproof.interface.op_backend import Layer, Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.model.case import Case
+from backproof.model.features import ARRAY_FEATURES
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.ops.optimizers import SGD
@@ -53,6 +54,7 @@ MODULES: Mapping[str, type[Module[Any]]] = {
 class PaddleBackend(OpBackend):
     version = f"PaddlePaddle {paddle.__version__}"
     dtypes = ("float32", "float64")
+    supported_features = ARRAY_FEATURES
     layer: type[DynamicLayer | StaticLayer] = DynamicLayer
     updater: type[Updater] = DynamicUpdater
 

@@ -16,8 +16,9 @@ from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors
 
 
 def _tensor(array: Array) -> Any:
-    """Unlike `to_tensor`, DLPack keeps the strides."""
-    return paddle.from_dlpack(array)
+    """Unlike `to_tensor`, DLPack keeps the strides. An empty array has none to keep, and
+    DLPack would leave it without the storage that the optimizers check for."""
+    return paddle.from_dlpack(array) if array.size else paddle.to_tensor(array)
 
 
 def _gradient(leaf: Any) -> Any:

@@ -22,13 +22,14 @@ from backproof.backends.torch.losses import TorchLoss, differentiate
 from backproof.backends.torch.ranks import Ranks
 from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.backends.torch.sites import Site
-from backproof.backends.torch.tensors import to_array, to_tensor
+from backproof.backends.torch.tensors import to_array, to_view
 from backproof.backends.torch.updater import Implementation
 from backproof.interface.op_backend import Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.interface.walk import within
 from backproof.model.case import Case
+from backproof.model.features import ARRAY_FEATURES
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError, Unsupported
@@ -40,6 +41,7 @@ class TorchBackend(OpBackend):
 
     version = f"PyTorch {torch.__version__}"
     implementation: Implementation = "single"
+    supported_features = ARRAY_FEATURES
 
     ops: Mapping[str, type[TorchLayer]] = {
         "rnn": recurrent.RNN,
@@ -112,7 +114,7 @@ class TorchBackend(OpBackend):
         function, device = entry(self.losses, kind, "loss"), self.device
 
         def loss(y: Array, label: Array) -> tuple[Array, Array]:
-            value, dy = differentiate(function, to_tensor(y, device), to_tensor(label, device))
+            value, dy = differentiate(function, to_view(y, device), to_view(label, device))
             return to_array(value), to_array(dy)
 
         return loss

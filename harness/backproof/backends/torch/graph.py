@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from backproof.backends.torch.layer import TorchLayer, Values
-from backproof.backends.torch.tensors import to_array, to_gradient, to_tensor
+from backproof.backends.torch.tensors import to_array, to_gradient, to_view
 from backproof.interface.autograd import AutogradBackend
 from backproof.interface.updater import Updater
 from backproof.model.spec import Node, Optimizer
 from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.strides import laid_out
 
 if TYPE_CHECKING:
     from backproof.backends.torch.backend import TorchBackend
@@ -33,10 +34,13 @@ class GraphRun(AutogradBackend):
         return layer.call_with(layer.prepare(weights, training), tensors)
 
     def to_native(self, array: Array) -> torch.Tensor:
-        return to_tensor(array, self.backend.device)
+        return to_view(array, self.backend.device)
 
     def to_numpy(self, tensor: torch.Tensor) -> Array:
         return to_array(tensor.to_dense())
+
+    def lay_out(self, tensor: torch.Tensor, layout: Any, gradient_layout: Any) -> torch.Tensor:
+        return _LaidOut.apply(tensor, layout, gradient_layout)
 
     def vjp(
         self, function: Callable[[Values], Values], primals: Values, upstream: Values
@@ -49,6 +53,21 @@ class GraphRun(AutogradBackend):
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
         return _OnTensors(self, self.backend.make_updater(optimizer, _each(to_array, state)))
+
+
+class _LaidOut(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor, layout: Any, gradient_layout: Any) -> Any:
+        context.layout = gradient_layout
+        return _in_layout(tensor, layout)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> Any:
+        return _in_layout(gradient, context.layout), None, None
+
+
+def _in_layout(tensor: torch.Tensor, layout: Any) -> torch.Tensor:
+    return to_view(laid_out(to_array(tensor), layout), tensor.device) if layout else tensor
 
 
 class _OnTensors(Updater):

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 
-from backproof.backends.torch.tensors import to_array, to_gradient, to_tensor
+from backproof.backends.torch.tensors import to_array, to_gradient, to_view
 from backproof.interface.op_backend import Layer
 from backproof.model.options import op_of
 from backproof.model.spec import Node
@@ -95,7 +95,7 @@ class TorchLayer(Layer):
         return {name: to_gradient(gradient(leaf)) for name, leaf in self.leaves.items()}
 
     def tensors(self, arrays: Tensors) -> Values:
-        return {name: to_tensor(array, self.device) for name, array in arrays.items()}
+        return {name: to_view(array, self.device) for name, array in arrays.items()}
 
 
 def propagate(values: Values, seeds: Values) -> None:

@@ -14,6 +14,15 @@ def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
     return torch.from_numpy(array).to(device)
 
 
+def to_view(array: Array, device: torch.device) -> torch.Tensor:
+    """Also keep gaps and zero strides, which a move to another device would close."""
+    tensor = to_tensor(array, torch.device("cpu"))
+    if device.type == "cpu" or not array.size:
+        return tensor.to(device)
+    span = 1 + sum((n - 1) * stride for n, stride in zip(array.shape, tensor.stride(), strict=True))
+    return tensor.as_strided((span,), (1,)).to(device).as_strided(array.shape, tensor.stride())
+
+
 def to_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype == torch.bfloat16:
         return to_array(tensor.detach().view(torch.int16)).view(numpy_dtype("bfloat16"))

@@ -18,7 +18,8 @@ class Dense(backproof.Layer):
 
     def backward(self, upstream: Arrays) -> Arrays:
         dy = upstream["y"]
-        x, rows = self.x.reshape(-1, self.x.shape[-1]), dy.reshape(-1, dy.shape[-1])
+        rows = dy.reshape(-1, dy.shape[-1])
+        x = self.x.reshape(len(rows), self.x.shape[-1])
         return {"x": dy @ self.kernel.T, "kernel": x.T @ rows, "bias": rows.sum(0)}
 
 
@@ -40,6 +41,7 @@ def mse(y: Any, label: Any) -> tuple[Any, Any]:
 
 class Mine(backproof.OpBackend):
     dtypes = ("float32", "float64")
+    supported_features = ("case.broadcast", "case.empty", "case.shared", "case.views")
     ops = {"dense": Dense}
     optimizers = {"sgd": SGD}
     losses = {"mse": mse}
