@@ -12,6 +12,7 @@ from backproof.diagnosis.blame import check_own_gradients
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.location import PASSES, where
+from backproof.diagnosis.loss import blame_loss
 from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.precision import low_precision
@@ -52,7 +53,7 @@ def diagnose(
             if rerun and reruns < RERUN_FINDINGS:
                 finding = replace(finding, who=attempt(check_own_gradients, failures[0], rerun))
                 reruns += bool(finding.who)
-            findings.append(finding)
+            findings.append(blame_loss(finding, failures, rerun) if rerun else finding)
         findings += _by_message(evidence, conditions)
     names = {
         failure.result.key: cause.faults[0].id
