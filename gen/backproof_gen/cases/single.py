@@ -1,11 +1,12 @@
 """Build the case of one op alone, which is what most rows of the case scripts are."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from backproof import Case
 from backproof.generate.filling import Data
 from backproof.tensors.names import family_of
+from backproof.tensors.strides import Layout
 from backproof_gen import Draw, case, node, step
 
 
@@ -17,7 +18,7 @@ def single(
     op: str | None = None,
     then: Mapping[str, Data] | None = None,
     weights: Mapping[str, Data] | None = None,
-    views: Mapping[str, Literal["transposed", "offset"]] | None = None,
+    views: Mapping[str, Layout] | None = None,
     **options: Any,
 ) -> Case:
     """Two forward and backward passes on new data, so that stale buffers show.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from backproof import Case
 from backproof.generate.drawing import draw, seed_of
 from backproof.generate.filling import Data
-from backproof_gen import case, optimizer, step
+from backproof_gen import case, node, optimizer, step
 from backproof_gen.cases import optimizers
 from backproof_gen.cases.optimizers import (
     ADAM,
@@ -34,6 +34,19 @@ def cases() -> Iterator[Case]:
     yield from _rules()
     yield from _preparations()
     yield from _zero_rows()
+    yield case(
+        "embedding/sparse-momentum-distinct",
+        "The rows are out of order but none repeats, so merging them is not what sorts them.",
+        nodes=[node("embedding", rows=5, units=3, sparse=True)],
+        optimizer=optimizer(**MOMENTUM),
+        steps=[
+            step(
+                {"embedding/input/indices": rows, "embedding/upstream/y": GRADIENT},
+                learning_rate=rate,
+            )
+            for rows, rate in zip(([3, 1], [4, 0, 2]), RATES, strict=False)
+        ],
+    )
 
 
 def _row(
