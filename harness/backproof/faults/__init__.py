@@ -1,6 +1,7 @@
 """The catalogue of bugs, each re-created on top of the NumPy backend."""
 
 from backproof.faults import (
+    arrays,
     attention,
     backpropagation,
     convolution,
@@ -30,6 +31,7 @@ CATALOGUE: tuple[Fault, ...] = (
     *convolution.FAULTS,
     *vocabulary.FAULTS,
     *attention.FAULTS,
+    *arrays.FAULTS,
     *precision.FAULTS,
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for fault in CATALOGUE}
