@@ -117,6 +117,14 @@ def test_the_c_runner_answers_exported_requests(cli, check, runner, tmp_path):
     assert set(results.values()) == {("pass", None)}
 
 
+def test_the_c_runner_takes_empty_and_broadcast_tensors(cli, check, runner, tmp_path):
+    cases = ["lstm/empty-batch", "lstm/broadcast", "optimizer/momentum-empty-weight"]
+    cli("export", "safetensors", *cases, "--features=case.*", "--with-expected", "--out", "files")
+    for request in list(tmp_path.glob("files/*/*.request.safetensors")):
+        succeed(runner, request, request.with_name(request.name.replace("request", "response")))
+    assert outcomes(check("results:files", *cases)) == dict.fromkeys(cases, ("pass", None))
+
+
 def test_the_c_runner_refuses_a_truncated_request(cli, runner, tmp_path):
     cli("export", "safetensors", "lstm/basic", "--out", ".")
     whole = (tmp_path / "lstm/basic.float32.request.safetensors").read_bytes()

@@ -131,3 +131,37 @@ def test_arrays_keep_their_strides_and_values(write):
                 assert back.dtype == array.dtype and (back == array).all()
     """
     run_python(write("strides.py", script))
+
+
+def test_pytorch_gets_each_layout_in_both_modes_and_on_a_gpu(write):
+    script = """
+    from backproof.backends.torch.dense import Dense
+
+    seen, call = [], Dense.call
+
+    def watching(self, inputs):
+        y = call(self, inputs)["y"]
+        seen.append(inputs["x"].stride())
+        y.register_hook(lambda dy: seen.append(dy.stride()))
+        return {"y": y}
+
+    def loss(y, label):
+        seen.append(y.stride())
+        return torch.nn.functional.mse_loss(y, label)
+
+    Dense.call = watching
+    backends.mps.is_available = lambda: True
+    for options in ({}, {"mode": "graph"}, {"device": "mps"}):
+        backend = backproof.load_backend("torch", **options)
+        backend.losses = {"mse": loss}
+        for id, strides in (
+            ("dense/broadcast", [(12, 4, 1), (0, 0, 0), (12, 4, 1), (0, 5, 1), (12, 4, 1)]),
+            ("model/swapped-into-mse", [(6, 3, 1), (5, 20, 1), (6, 24, 1), (6, 24, 1), (5, 20, 1)]),
+            ("model/sliced-into-mse", [(6, 3, 1), (30, 15, 1), (36, 18, 1), (36, 18, 1)]),
+        ):
+            seen.clear()
+            with Gpu():
+                assert status(backend, id) == "pass", (options, id)
+            assert seen[: len(strides)] == strides, (options, id, seen)
+    """
+    run_python(write("layouts.py", SIMULATED_GPU + script))
