@@ -261,5 +261,7 @@ def test_every_dataset_reads_as_h5py_reads_it_and_only_text_is_opened(suite, mon
         with unpack(path.read_bytes()) as datasets, h5py.File(path) as file:
             for name in file:
                 np.testing.assert_array_equal(datasets[name], file[name][...], strict=True)
+                if not file[name].size:  # It has no place in the file, so it is opened too.
+                    assert opened.pop() == name
     assert {name for name in opened if not name.startswith("initial:")} == {"spec", "contents"}
     assert len(opened) < 2.1 * len(suite.ids[::7])  # A weight with no axes is opened too.
