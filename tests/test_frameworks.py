@@ -62,8 +62,8 @@ LARGE = [
 RUNS = [
     ("torch", lambda: ["--dtype=float32", "--dtype=bfloat16"]),
     ("torch", lambda: ["model", "weightless", *cover("torch"), "--option=mode=graph"]),
-    ("torch", lambda: [*LARGE, "--dtype=float32", "--dtype=bfloat16"]),
-    ("jax", lambda: [*LARGE[:4], "--dtype=bfloat16"]),
+    ("torch", lambda: ["dense/basic", *LARGE, "--dtype=float32", "--dtype=bfloat16"]),
+    ("jax", lambda: ["dense/basic", *LARGE[:4], "--dtype=bfloat16"]),
     # These two differ from `torch` only in their optimizers.
     ("torch-foreach", lambda: ["optimizer"]),
     ("torch-fused", lambda: ["optimizer", "--dtype=all"]),
@@ -112,7 +112,8 @@ def test_every_listed_failure_is_a_documented_finding(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda text: text.split()[0])
-def test_each_finding_reproduces_without_backproof(section):
+def test_each_finding_reproduces_without_backproof(monkeypatch, section):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     snippets = re.findall(r"^```python\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
     assert len(snippets) == section.count("\n### ")
     assert all("assert" in code and "backproof" not in code for code in snippets)
