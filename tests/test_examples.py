@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from backproof.gate.baseline import read_baseline
 
@@ -174,6 +176,19 @@ def test_a_bug_in_the_tensorflow_js_runner_is_named(check, tfjs, tmp_path):
         "lstm/state-dy": ("pass", None),
         "lstm/state-dydc": ("fail", "lstm-final-cell-grad-dropped"),
     }
+
+
+def test_the_tensorflow_js_runner_holds_each_element_to_its_own_tolerance(cli, tfjs, tmp_path):
+    cli("export", "safetensors", "lstm/state-dydc", "--with-expected", "--out", ".")
+    request = tmp_path / "lstm/state-dydc.float32.request.safetensors"
+    succeed("node", tfjs / "runner.js", request, tmp_path / "response")
+
+    with safe_open(request, "numpy") as file:
+        metadata, tensors = file.metadata(), load_file(request)
+    tensors["tolerance/0/lstm/dx/x"].flat[5] = 0
+    save_file(tensors, request, metadata)
+    done = call("node", tfjs / "runner.js", request, "response", cwd=tmp_path)
+    assert (done.returncode, "0/lstm/dx/x[5] is" in done.stderr) == (1, True)
 
 
 def test_each_listed_tensorflow_js_failure_reproduces_without_backproof(tfjs):

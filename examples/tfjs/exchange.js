@@ -19,11 +19,11 @@ function readRequest(path) {
   return request;
 }
 
-/** The elements of a float32 or index tensor. */
+/** The elements of a float32, float64 or index tensor. */
 function elements({ dtype, bytes }) {
   const aligned = new Uint8Array(bytes).buffer;
   if (dtype === "I64") return Int32Array.from(new BigInt64Array(aligned), Number);
-  return new Float32Array(aligned);
+  return dtype === "F64" ? new Float64Array(aligned) : new Float32Array(aligned);
 }
 
 /** `tensors` has a `{shape, values}` for each name, with a Float32Array of values. */

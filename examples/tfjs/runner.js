@@ -1,6 +1,7 @@
 // A backproof runner on TensorFlow.js's own layers, losses and optimizers.
 "use strict";
 
+const { disagreements } = require("./compare");
 const { readRequest, writeResponse } = require("./exchange");
 const { whyUnsupported } = require("./limits");
 
@@ -21,8 +22,11 @@ async function main(paths) {
   }
   // Loaded only now, so that declining a case is quick.
   const { replay } = require("./replay");
-  writeResponse(paths[1], { request: request.request }, await replay(request));
-  return 0;
+  const tensors = await replay(request);
+  writeResponse(paths[1], { request: request.request }, tensors);
+  const wrong = disagreements(request, tensors);
+  wrong.forEach((line) => console.error(line));
+  return wrong.length ? 1 : 0;
 }
 
 main(process.argv.slice(2)).then((status) => (process.exitCode = status));

@@ -32,3 +32,9 @@ def test_the_goldens(check):
     golden = Suite(SAMPLES / "goldens").load("lstm/basic")
     (dx,) = (t for t in targets(golden, "bfloat16") if t.name == "lstm/dx/x")
     assert dx.tolerances().sum() == pytest.approx(0.32906686)
+
+
+def test_the_large_goldens(check):
+    """They hold only seeds, so the data that those give and the samples' places must stay."""
+    done = check("numpy", "*/large-*", "--large", "--goldens", SAMPLES / "goldens", "--dtype=all")
+    assert (done.returncode, done.report["summary"]["pass"]) == (0, 19)

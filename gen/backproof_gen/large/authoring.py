@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from backproof.generate.authoring import NodeDraft, _wire, node, step
+from backproof.generate.authoring import NodeDraft, node, step, wire
 from backproof.model.options import with_defaults
 from backproof.model.recipe import Pattern, Recipe
 from backproof.model.spec import Optimizer, Spec
@@ -34,7 +34,7 @@ def large(
 ) -> Recipe:
     """One step for each learning rate. `patterns` has globs for the ends of tensors' names."""
     steps = tuple(step(learning_rate=rate).spec for rate in rates)
-    spec = Spec(id=id, about=about, nodes=_wire(nodes), loss=loss, optimizer=optimizer, steps=steps)
+    spec = Spec(id=id, about=about, nodes=wire(nodes), loss=loss, optimizer=optimizer, steps=steps)
     globs = {f"*{end}": pattern for end, pattern in (patterns or {}).items()}
     return Recipe(spec=with_defaults(spec), shapes=dict(shapes), patterns=globs, masters=masters)
 

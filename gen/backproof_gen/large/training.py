@@ -11,7 +11,9 @@ from backproof_gen.large.authoring import edges, large, layer
 # Away from zero, so that neither a square underflows in float16 nor a step's sign is in doubt.
 GRADIENTS = {"/grad/*": Pattern(low=0.25)}
 BLOCK = {"attention": (768, 768), "bias": (768,), "chunks": (2**16 * 4 + 1,), "gain": (3,)}
-ADAM: dict[str, Any] = {"beta1": 0.8, "beta2": 0.95, "epsilon": 0.01}
+MOMENTS: dict[str, Any] = {"beta1": 0.8, "beta2": 0.95, "epsilon": 0.01}
+# The conventions are PyTorch's, which most kernels follow.
+ADAM = MOMENTS | {"epsilon_placement": "corrected"}
 MOMENTUM: dict[str, Any] = {"momentum": 0.75, "rate_placement": "outside"}
 
 
@@ -56,7 +58,9 @@ def _optimizers() -> Iterator[Recipe]:
     yield rule("momentum", about, BLOCK, "sgd", **MOMENTUM)
     outside: dict[str, Any] = {"epsilon": 0.01, "epsilon_placement": "outside"}
     yield rule("rmsprop", about, BLOCK, "rmsprop", rho=0.9, **outside)
-    yield rule("lamb", "Each trust ratio's norms have up to 589,824 terms.", BLOCK, "lamb", **ADAM)
+    yield rule(
+        "lamb", "Each trust ratio's norms have up to 589,824 terms.", BLOCK, "lamb", **MOMENTS
+    )
     clipping: dict[str, Any] = {"clip_norm": 64.0, "clip_scope": "global", "clip_guard": True}
     yield rule("clip-norm", "The norm has 852,740 terms.", BLOCK, "sgd", **clipping)
     for count, kind, options in ((331, "adam", ADAM), (1031, "sgd", MOMENTUM)):

@@ -102,7 +102,7 @@ def case(
         timeline = msgspec.convert(
             [msgspec.to_builtins(s.spec) for s in steps], tuple[StepSpec, ...]
         )
-        spec = with_defaults(replace(spec, nodes=_wire(nodes), optimizer=optimizer, steps=timeline))
+        spec = with_defaults(replace(spec, nodes=wire(nodes), optimizer=optimizer, steps=timeline))
         weights: dict[str, Shape] = {}
         state = {} if nodes else draw_initial(id, initial or {}, weights)
         tensors = []
@@ -136,7 +136,7 @@ def _float32(options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _wire(drafts: Sequence[NodeDraft]) -> tuple[Node, ...]:
+def wire(drafts: Sequence[NodeDraft]) -> tuple[Node, ...]:
     nodes: list[Node] = []
     for draft in drafts:
         reads_x = draft.chained and draft.node.op in OPS and "x" in OPS[draft.node.op].inputs
