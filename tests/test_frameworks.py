@@ -50,13 +50,13 @@ def cover(name):
 
 
 LARGE = [
-    "attention/large-causal-64x257",
-    "dense/large-sum-rows",
-    "conv/large-resnet-3x3",
-    "optimizer/large-adamw",
-    "lstm/large-1027-units",
-    "embedding/large-repeats-700",
-    "model/large-softmax-50257",
+    "attention/big-causal-64x257",
+    "dense/big-sum-rows",
+    "conv/big-resnet-3x3",
+    "optimizer/big-adamw",
+    "lstm/big-1027-units",
+    "embedding/big-repeats-700",
+    "model/big-softmax-50257",
 ]
 # `make matrix` runs every case in every dtype. Here the slower frameworks get a part.
 RUNS = [

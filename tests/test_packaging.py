@@ -27,7 +27,7 @@ def test_a_wheel_and_a_git_url_both_give_a_working_install(tmp_path, suite):
 
     # The oldest NumPy that is allowed must draw the same large cases, and measure the same scales.
     run("pip", "install", "numpy==2.0.*")
-    large = ["attention/large-causal-64x257", "embedding/large-50257-rows", "optimizer/large-adamw"]
+    large = ["attention/big-causal-64x257", "embedding/big-50257-rows", "optimizer/big-adamw"]
     assert "numpy conforms: 12 pass" in run("backproof", "check", "numpy", *large, "--dtype=all")
 
     assert "tensorflow" not in run("pip", "list")

@@ -12,7 +12,15 @@ from backproof.model.validity import check_id
 from backproof.system.errors import BackproofError, InvalidCase
 from backproof.system.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
-from backproof_gen.large import attention, convolutions, products, recurrent, training, vocabularies
+from backproof_gen.large import (
+    attention,
+    convolutions,
+    products,
+    recurrent,
+    strided,
+    training,
+    vocabularies,
+)
 
 
 def built_in_cases() -> dict[str, Case]:
@@ -22,7 +30,7 @@ def built_in_cases() -> dict[str, Case]:
 
 
 def built_in_recipes() -> dict[str, Recipe]:
-    large = (attention, convolutions, products, recurrent, training, vocabularies)
+    large = (attention, convolutions, products, recurrent, strided, training, vocabularies)
     return {recipe.spec.id: recipe for script in large for recipe in script.recipes()}
 
 

@@ -36,5 +36,5 @@ def test_the_goldens(check):
 
 def test_the_large_goldens(check):
     """They hold only seeds, so the data that those give and the samples' places must stay."""
-    done = check("numpy", "*/large-*", "--large", "--goldens", SAMPLES / "goldens", "--dtype=all")
-    assert (done.returncode, done.report["summary"]["pass"]) == (0, 19)
+    done = check("numpy", "*/big-*", "--large", "--goldens", SAMPLES / "goldens", "--dtype=all")
+    assert (done.returncode, done.report["summary"]["pass"]) == (0, 23)

@@ -32,7 +32,7 @@ def test_scripts_files_and_manifest_name_the_same_cases(suite):
 @pytest.mark.slow
 def test_the_goldens_are_what_the_recorder_gives(cli, suite):
     """`make matrix` checks them all."""
-    ids = [*covering(), "attention/large-causal-64x129", "optimizer/large-adamw-masters"]
+    ids = [*covering(), "attention/big-causal-64x129", "optimizer/big-adamw-masters"]
     done = cli("record", "--check", "--jobs=1", *ids)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout == f"{suite.folder}: {len(ids)} current\n"

@@ -19,14 +19,14 @@ from backproof.store import large
 from backproof.store.suite import Suite
 from backproof.tensors.dtypes import HALF, numpy_dtype
 
-CASE, SMALL = "dense/large-rows-32769", "dense/basic"
+CASE, SMALL = "dense/big-rows-32769", "dense/basic"
 NO_LARGE = """
     import backproof
     from backproof.backends.numpy import NumpyBackend
 
     class Mine(NumpyBackend):
         def run(self, case, dtype):
-            if "large" in case.id:
+            if "big" in case.id:
                 raise backproof.Unsupported("too large")
             return super().run(case, dtype)
 """
@@ -64,6 +64,8 @@ def test_edges_are_the_last_place_and_either_side_of_each_tile():
         128,
         255,
         256,
+        511,
+        512,
         1023,
         1024,
         1029,
@@ -82,8 +84,9 @@ def test_large_cases_are_listed_only_when_asked_for(cli, suite):
     assert cli("list", "--large").stdout.split() == sorted(suite.ids + suite.large.ids)
     assert CASE not in cli("list", "dense").stdout.split()
     assert cli("list", CASE).stdout.split() == [CASE]
-    done = cli("list", "dense/large-rows-*")
+    done = cli("check", "numpy", "*/big-*")
     assert (done.returncode, "Add --large" in done.stderr) == (2, True)
+    assert cli("list", "--large", "*/big-*").stdout.split() == suite.large.ids
 
 
 def test_the_flag_is_not_ignored_where_there_is_nothing_large(cli, copy_goldens):
@@ -125,7 +128,7 @@ def test_a_mismatch_with_the_samples_gives_no_verdict(check, folder, change, wor
     [
         ({"recipe": lambda r: replace(r, shapes={"dense/input/x": (10**9, 24)})}, "the limit is"),
         ({"recipe": lambda r: replace(r, shapes={})}, "the input x is missing"),
-        ({"recipe": lambda r: replace(r, patterns={"*": Pattern(edges=(5,))})}, "no edges (5,)"),
+        ({"recipe": lambda r: replace(r, patterns={"*": Pattern(edges=(5,))})}, "has no axis 5"),
         ({"samples": lambda s: s[1:]}, "its samples do not fit"),
     ],
 )

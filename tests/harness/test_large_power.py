@@ -16,7 +16,7 @@ from backproof.faults import LARGE_FAULTS
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 
-TILED = "attention/large-causal-64x300"
+TILED = "attention/big-causal-64x300"
 
 
 def having(**parts):
@@ -81,24 +81,24 @@ BUGS = {
 }
 PLANTED = [
     *(
-        pytest.param(backend, f"attention/large-{case}", id=f"{name}-{case}")
+        pytest.param(backend, f"attention/big-{case}", id=f"{name}-{case}")
         for name, backend in BUGS.items()
         for case in ("causal-64x300", "causal-128x1025", "peaked")
     ),
-    (having(attention=ValueColumnsLost), "attention/large-narrow-values"),
-    (having(dense=LastTermDropped), "dense/large-odd-sizes"),
-    (having(dense=LastTermDropped), "dense/large-50257-features"),
-    (having(adam=FirstTensorsOnly), "optimizer/large-adam-331-tensors"),
+    (having(attention=ValueColumnsLost), "attention/big-narrow-values"),
+    (having(dense=LastTermDropped), "dense/big-odd-sizes"),
+    (having(dense=LastTermDropped), "dense/big-50257-features"),
+    (having(adam=FirstTensorsOnly), "optimizer/big-adam-331-tensors"),
 ]
 CAUGHT_BY = {
-    "product-summed-in-16-bits": "dense/large-sum-features",
-    "bias-gradient-summed-in-16-bits": "dense/large-sum-rows",
-    "embedding-gradient-summed-in-16-bits": "embedding/large-repeats-70000",
-    "product-tail-dropped": "dense/large-odd-sizes",
-    "dense-rows-wrap-at-15-bits": "dense/large-rows-32769",
-    "embedding-indices-wrap-at-16-bits": "embedding/large-look-ups-65537",
+    "product-summed-in-16-bits": "dense/big-sum-features",
+    "bias-gradient-summed-in-16-bits": "dense/big-sum-rows",
+    "embedding-gradient-summed-in-16-bits": "embedding/big-repeats-70000",
+    "product-tail-dropped": "dense/big-odd-sizes",
+    "dense-rows-wrap-at-15-bits": "dense/big-rows-32769",
+    "embedding-indices-wrap-at-16-bits": "embedding/big-look-ups-65537",
     "attention-tiles-not-rescaled": TILED,
-    "attention-last-tile-unmasked": "attention/large-128x257",
+    "attention-last-tile-unmasked": "attention/big-128x257",
     "attention-query-gradient-stops-at-first-tile": TILED,
 }
 
@@ -133,7 +133,7 @@ def test_shrinking_finds_the_size_at_which_a_bug_starts(suite):
         def product_back(self, dz):
             return super().product_back(dz * (np.arange(len(dz)) < 20000)[:, None])
 
-    found = finding(suite, having(dense=LateRowsLost), "dense/large-rows-65537", "float32")
+    found = finding(suite, having(dense=LateRowsLost), "dense/big-rows-65537", "float32")
     assert (found.title, found.faults) == ("the backward pass is wrong in dense", ())
     assert found.when.endswith("fails with axis 0 of x = 20,001, and passes with 20,000")
 
@@ -169,11 +169,11 @@ class OneTermAtATime(Arithmetic):
     ("backend", "case", "dtype"),
     [
         (having(attention=Flash), TILED, "bfloat16"),
-        (having(attention=Flash), "attention/large-peaked", "float16"),
-        (having(attention=Flash), "attention/large-decode", "bfloat16"),
-        (having(arithmetic=OneTermAtATime), "dense/large-sum-features", "float32"),
-        (having(arithmetic=OneTermAtATime), "dense/large-rows-65537", "float32"),
-        (having(arithmetic=OneTermAtATime), "optimizer/large-clip-norm", "float32"),
+        (having(attention=Flash), "attention/big-peaked", "float16"),
+        (having(attention=Flash), "attention/big-decode", "bfloat16"),
+        (having(arithmetic=OneTermAtATime), "dense/big-sum-features", "float32"),
+        (having(arithmetic=OneTermAtATime), "dense/big-rows-65537", "float32"),
+        (having(arithmetic=OneTermAtATime), "optimizer/big-clip-norm", "float32"),
     ],
 )
 def test_a_right_kernel_uses_under_half_the_tolerance(load, backend, case, dtype):

@@ -39,6 +39,21 @@ def recipes() -> Iterator[Recipe]:
     yield attention("lengths", "Samples end inside tiles.", 385, 64, batch=5, heads=2, lengths=True)
     yield attention("cross", "An image's 1,024 queries on 77 keys.", 1024, 64, keys=77)
     yield attention("decode", "One query on 4,099 keys, which kernels split.", 1, 128, keys=4099)
+    yield attention(
+        "causal-lengths", "Both masks at once.", 385, 64, batch=4, causal=True, lengths=True
+    )
+    yield attention(
+        "decode-lengths",
+        "Samples that end thousands of keys apart, so that whole splits are masked.",
+        2,
+        64,
+        batch=4,
+        heads=1,
+        keys=4099,
+        lengths=True,
+    )
+    yield attention("queries-4099", "More queries than 2^12.", 4099, 64, batch=1, heads=2, keys=131)
+    yield attention("causal-256x257", "Gemma's heads of 256.", 257, 256, heads=2, causal=True)
     yield attention("narrow-values", "Heads of 128 with values of 96.", 257, 128, values=96)
     yield attention("latent", "Heads of 192 with values of 128.", 257, 192, values=128, causal=True)
     yield attention("batch-65537", "More samples than a grid has rows.", 3, 8, batch=65537, heads=1)
@@ -76,4 +91,4 @@ def attention(
         **({"lengths": (batch,)} if lengths else {}),
     }
     data = {**EDGES, **(patterns or {})}
-    return layer(f"attention/large-{name}", about, inputs, data, heads=heads, causal=causal)
+    return layer(f"attention/big-{name}", about, inputs, data, heads=heads, causal=causal)

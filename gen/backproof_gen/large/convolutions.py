@@ -39,9 +39,31 @@ def recipes() -> Iterator[Recipe]:
     yield conv("patches", "ViT-Ti's patches.", (2, 48, 48, 3), 192, (16, 16), strides=(16, 16))
     yield conv("audio", "Whisper's first layer.", (1, 3000, 80), 384, (3,), padding="same")
     yield conv("volume", "A 3-D U-Net's.", (1, 16, 17, 18, 32), 32, (3, 3, 3), padding="same")
+    yield conv(
+        "dilated", "DeepLab's.", (1, 65, 65, 32), 48, (3, 3), dilation=(6, 6), padding="same"
+    )
+    yield conv(
+        "causal-depthwise",
+        "Mamba's, which pads only before.",
+        (2, 515, 256),
+        256,
+        (4,),
+        padding=((3, 0),),
+        groups=256,
+    )
+    yield conv(
+        "replicate-65537",
+        "Padding's own kernel, with more samples than 16 bits count.",
+        (65537, 4, 2),
+        3,
+        (3,),
+        padding=((1, 1),),
+        padding_mode="replicate",
+        bias=False,
+    )
     yield conv("batch-65537", "More samples than 16 bits count.", (65537, 4, 3), 5, (2,))
     yield layer(
-        "conv/large-sum-positions",
+        "conv/big-sum-positions",
         "Positive terms over 65,539 positions, which a 16-bit sum stops following.",
         {"x": (1, 65541, 8)},
         {"input/x": positive(), "upstream/y": positive(1 / 16)},
@@ -49,7 +71,7 @@ def recipes() -> Iterator[Recipe]:
         kernel_size=(3,),
     )
     yield layer(
-        "conv_transpose/large-dcgan",
+        "conv_transpose/big-dcgan",
         "A layer of DCGAN's generator.",
         {"x": (4, 16, 16, 256)},
         {"input/x": edges(-1), "upstream/y": edges(2)},
@@ -59,7 +81,7 @@ def recipes() -> Iterator[Recipe]:
         padding=PAD_1,
     )
     yield layer(
-        "row_conv/large-speech",
+        "row_conv/big-speech",
         "The look-ahead of a speech recogniser.",
         {"x": (2, 513, 256)},
         {"upstream/y": edges(1)},
@@ -74,5 +96,5 @@ def conv(
     first = options.get("channels_first", False)
     along = 0 if x[0] > 100 else -1 if first else -2
     data = {"input/x": edges(1 if first else -1), "kernel": edges(-1), "upstream/y": edges(along)}
-    id = f"conv/large-{name}"
+    id = f"conv/big-{name}"
     return layer(id, about, {"x": x}, data, filters=filters, kernel_size=kernel_size, **options)

@@ -21,9 +21,9 @@ def recipes() -> Iterator[Recipe]:
         ("rows-32769", "One row more than 15 bits count.", (32769, 24), 40),
         ("rows-65537", "One row more than 16 bits count.", (65537, 17), 9),
     ):
-        yield layer(f"dense/large-{name}", about, {"x": x}, EDGES, units=units)
+        yield layer(f"dense/big-{name}", about, {"x": x}, EDGES, units=units)
     yield layer(
-        "dense/large-batch-tanh",
+        "dense/big-batch-tanh",
         "Over 2^16 rows, in three axes, through an activation.",
         {"x": (257, 259, 16)},
         units=24,
@@ -36,21 +36,21 @@ def recipes() -> Iterator[Recipe]:
         ("units", (16, 24), 65539),
     ):
         yield layer(
-            f"dense/large-sum-{axis}",
+            f"dense/big-sum-{axis}",
             f"Positive terms over 65,539 {axis}, which a 16-bit sum stops following.",
             {"x": x},
             {"input/x": positive(), "kernel": small, "upstream/y": small},
             units=units,
         )
     yield layer(
-        "weightnorm_dense/large-4099",
+        "weightnorm_dense/big-4099",
         "Each norm is over 4,099 features.",
         {"x": (67, 4099)},
         {"direction": edges(0), "upstream/y": edges(0)},
         units=259,
     )
     yield layer(
-        "biaffine/large-parser",
+        "biaffine/big-parser",
         "Two labels in the scorer of Dozat and Manning's parser.",
         {"x": (2, 41, 100), "other": (2, 41, 100)},
         {"input/x": edges(-1), "upstream/y": edges(-1)},

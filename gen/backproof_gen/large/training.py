@@ -13,18 +13,26 @@ GRADIENTS = {"/grad/*": Pattern(low=0.25)}
 BLOCK = {"attention": (768, 768), "bias": (768,), "chunks": (2**16 * 4 + 1,), "gain": (3,)}
 MOMENTS: dict[str, Any] = {"beta1": 0.8, "beta2": 0.95, "epsilon": 0.01}
 # The conventions are PyTorch's, which most kernels follow.
-ADAM = MOMENTS | {"epsilon_placement": "corrected"}
+ADAM: dict[str, Any] = MOMENTS | {"epsilon_placement": "corrected"}
 MOMENTUM: dict[str, Any] = {"momentum": 0.75, "rate_placement": "outside"}
 
 
 def recipes() -> Iterator[Recipe]:
     yield from _optimizers()
     yield large(
-        "model/large-softmax-50257",
+        "model/big-softmax-50257",
         "Cross-entropy over GPT-2's vocabulary.",
         {"dense/input/x": (19, 32)},
         {"kernel": Pattern(high=1)},
         nodes=[node("dense", units=50257)],
+        loss="softmax_cross_entropy",
+    )
+    yield large(
+        "model/big-softmax-151936",
+        "Cross-entropy over Qwen's vocabulary, which takes several blocks for a row.",
+        {"dense/input/x": (7, 16)},
+        {"kernel": Pattern(high=1)},
+        nodes=[node("dense", units=151936)],
         loss="softmax_cross_entropy",
     )
     for name, loss, x, units in (
@@ -35,7 +43,7 @@ def recipes() -> Iterator[Recipe]:
         about = f"A mean over {x[0]:,} rows."
         shapes, data = {"dense/input/x": x}, {"input/x": edges(0)}
         yield large(
-            f"model/large-{name}",
+            f"model/big-{name}",
             about,
             shapes,
             data,
@@ -43,7 +51,7 @@ def recipes() -> Iterator[Recipe]:
             loss=loss,
         )
     yield layer(
-        "weightless/large-dropout",
+        "weightless/big-dropout",
         "Over 2^20 elements, in more rows than 16 bits count.",
         {"x": (65537, 17), "mask": (65537, 17)},
         op="dropout",
@@ -63,12 +71,13 @@ def _optimizers() -> Iterator[Recipe]:
     )
     clipping: dict[str, Any] = {"clip_norm": 64.0, "clip_scope": "global", "clip_guard": True}
     yield rule("clip-norm", "The norm has 852,740 terms.", BLOCK, "sgd", **clipping)
-    for count, kind, options in ((331, "adam", ADAM), (1031, "sgd", MOMENTUM)):
-        weights = {f"w{number}": (number % 67 + 2,) for number in range(count)}
+    for count, kind, options in ((331, "adam", ADAM | clipping), (1031, "sgd", MOMENTUM)):
+        # A few take more than one chunk, in the first launch and in later ones.
+        weights = {f"w{n}": (2**16 + n if n % 150 == 30 else n % 67 + 2,) for n in range(count)}
         about = f"{count:,} tensors in one call, more than a kernel's arguments hold."
         yield rule(f"{kind}-{count}-tensors", about, weights, kind, **options)
     yield large(
-        "optimizer/large-sparse-adagrad",
+        "optimizer/big-sparse-adagrad",
         "A sparse gradient of 32,769 rows, some listed several times, in a table of 65,537.",
         {"params/weight/table": (65537, 8), "params/rows/table": (32769,)},
         {"/grad/*": Pattern(kind="positive", low=0.25)},
@@ -87,7 +96,7 @@ def rule(
     **options: Any,
 ) -> Recipe:
     return large(
-        f"optimizer/large-{name}",
+        f"optimizer/big-{name}",
         about,
         {f"params/weight/{weight}": shape for weight, shape in weights.items()},
         GRADIENTS,

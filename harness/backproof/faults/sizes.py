@@ -106,7 +106,7 @@ FAULTS = (
     ),
     Fault(
         id="product-tail-dropped",
-        explanation="A matrix product leaves out the terms after its last whole tile of 128.",
+        explanation="A long matrix product leaves out its last terms, which fill no whole tile.",
         hint="Round the number of tiles up, and mask the loads of the last one.",
         **injecting(TailDropped, PRODUCTS),
     ),
@@ -124,14 +124,14 @@ FAULTS = (
     ),
     Fault(
         id="attention-tiles-not-rescaled",
-        explanation="When a later tile of 128 keys raises a row's maximum, the output that was "
+        explanation="When a later tile of keys raises a row's maximum, the output that was "
         "summed so far is not scaled down.",
         hint="In an online softmax, multiply the output as well as the sum by exp(old - new).",
         **injecting(NotRescaled, attention.Attention),
     ),
     Fault(
         id="attention-last-tile-unmasked",
-        explanation="The zeros that fill the last tile of 128 keys enter the softmax as keys.",
+        explanation="The zeros that fill the last tile of keys enter the softmax as keys.",
         hint="Set the scores past the last key to minus infinity, also without a causal mask.",
         **injecting(LastTileUnmasked, attention.Attention, lambda op: not op.causal),
     ),

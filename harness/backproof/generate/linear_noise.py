@@ -20,6 +20,8 @@ from backproof.tensors.dtypes import EPS
 
 NOISE_EPS = 2.0**-13
 OFFSETS = 2**16
+FAST_PRODUCTS = 8
+"""Algorithms that save multiplications, such as Winograd's F(4, 3), lose about three bits."""
 
 
 class _Errors:
@@ -65,7 +67,7 @@ class WideNoise(HalfNoise):
     """In float32 and float64, long sums, `beta^t` and the hardware's tanh err too."""
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return self.round(a @ b, _scatter(a.shape[-1]))
+        return self.round(a @ b, np.maximum(_scatter(a.shape[-1]), FAST_PRODUCTS))
 
     def sum(self, x: Array, axis: int = 0) -> Array:
         return self.round(x.sum(axis), _drift(x.shape[axis]))

@@ -7,11 +7,12 @@ import math
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from backproof.model.recipe import Pattern
 from backproof.tensors.arrays import Array, Shape
 
-TILE_ENDS = (128, 256, 1024, 2**15, 2**16)
+TILE_ENDS = (128, 256, 512, 1024, 2048, 4096, 2**15, 2**16)
 LEVELS = 2**16
 
 
@@ -25,6 +26,11 @@ def draw_values(pattern: Pattern, shape: Shape, seed: int, usual_high: float = 1
     if pattern.kind == "one_hot":
         classes = draw_indices(Pattern(), shape[:-1], seed, 0, shape[-1] - 1)
         return np.asarray(classes[..., None] == np.arange(shape[-1]), np.float32)
+    if pattern.constant:
+        axes = [axis % len(shape) for axis in pattern.constant]
+        distinct = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        part = draw_values(replace(pattern, constant=()), distinct, seed, usual_high)
+        return np.broadcast_to(part, shape).copy()
     levels = _levels(pattern, usual_high if pattern.high is None else pattern.high)
     values: Array = levels[random_words(seed, math.prod(shape), "<u2")].reshape(shape)
     for axis in pattern.edges:

@@ -38,8 +38,9 @@ def build(recipe: Recipe) -> Case:
         shape, usual, high, index_range = wanted[name]
         matching = (one for glob, one in recipe.patterns.items() if fnmatchcase(name, glob))
         pattern, seed = next(matching, usual), seed_of(spec.id, when, name)
-        if not all(-len(shape) <= axis < len(shape) for axis in pattern.edges):
-            raise InvalidCase(f"{name} has {len(shape)} axes, and so no edges {pattern.edges}")
+        for axis in (*pattern.edges, *pattern.constant):
+            if not -len(shape) <= axis < len(shape):
+                raise InvalidCase(f"{name} has no axis {axis}, which its pattern names")
         if index_range:
             return draw_indices(pattern, shape, seed, *index_range)
         return draw_values(pattern, shape, seed, high)

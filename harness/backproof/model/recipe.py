@@ -15,6 +15,8 @@ class Pattern(Plain, frozen=True, kw_only=True):
     """Magnitudes are uniform up to this. Unless it is set, it is 1, or a kernel's unit gain."""
     edges: tuple[int, ...] = ()
     """Along these axes, values are large in the last place and either side of a tile's end."""
+    constant: tuple[int, ...] = ()
+    """Along these axes, values repeat, so that the tensor can be handed over broadcast."""
     distinct: Annotated[int, Meta(gt=0)] | None = None
     """Indices take only this many values, the last of their range."""
 
