@@ -66,9 +66,8 @@ def _optimizers() -> Iterator[Recipe]:
     yield rule("momentum", about, BLOCK, "sgd", **MOMENTUM)
     outside: dict[str, Any] = {"epsilon": 0.01, "epsilon_placement": "outside"}
     yield rule("rmsprop", about, BLOCK, "rmsprop", rho=0.9, **outside)
-    yield rule(
-        "lamb", "Each trust ratio's norms have up to 589,824 terms.", BLOCK, "lamb", **MOMENTS
-    )
+    about = "Each trust ratio's norms have up to 589,824 terms, and the chunks' norms differ."
+    yield rule("lamb", about, BLOCK, "lamb", patterns={"/weight/*": edges(0)}, **MOMENTS)
     clipping: dict[str, Any] = {"clip_norm": 64.0, "clip_scope": "global", "clip_guard": True}
     yield rule("clip-norm", "The norm has 852,740 terms.", BLOCK, "sgd", **clipping)
     for count, kind, options in ((331, "adam", ADAM | clipping), (1031, "sgd", MOMENTUM)):
@@ -93,13 +92,14 @@ def rule(
     kind: str,
     *,
     masters: bool = False,
+    patterns: Mapping[str, Pattern] | None = None,
     **options: Any,
 ) -> Recipe:
     return large(
         f"optimizer/big-{name}",
         about,
         {f"params/weight/{weight}": shape for weight, shape in weights.items()},
-        GRADIENTS,
+        {**GRADIENTS, **(patterns or {})},
         optimizer=optimizer(kind, **options),
         rates=(0.5, 0.25),
         masters=masters,
