@@ -54,7 +54,13 @@ def _moments(o: rules.Moments, g: Tensor, s: Named) -> None:
 
 def norm(*tensors: Tensor) -> Tensor:
     """The 2-norm of all the elements, in the widest of their dtypes."""
-    return ops.sqrt(ops.sum(ops.stack([ops.sum(ops.square(tensor)) for tensor in tensors])))
+    dtypes = {keras.backend.standardize_dtype(tensor.dtype) for tensor in tensors}
+    # The squares of a float16 norm above 256 would overflow.
+    wide = "float64" if "float64" in dtypes else "float32"
+    squares = [ops.sum(ops.square(ops.cast(tensor, wide))) for tensor in tensors]
+    return ops.cast(
+        ops.sqrt(ops.sum(ops.stack(squares))), dtypes.pop() if len(dtypes) == 1 else wide
+    )
 
 
 def sgd(o: rules.SGD, w: Tensor, g: Tensor, s: Named, lr: Tensor, t: int) -> Tensor:
