@@ -101,7 +101,7 @@ def test_the_failure_in_the_readme_is_real(tmp_path):
 
 def test_the_docs_count_the_cases_and_faults(suite):
     text = (ROOT / "README.md").read_text()
-    claimed = int(re.search(r"\*\*Cases:\*\* over (\d+),", text)[1])
+    claimed = int(re.search(r"\*\*Cases:\*\* over ([\d,]+),", text)[1].replace(",", ""))
     assert claimed < len(suite.ids) < 1.1 * claimed
     claimed = int(re.search(r"`--large` adds over (\d+)", text)[1])
     assert claimed < len(suite.large.ids) < 1.2 * claimed

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from backproof.generate.calibration import Refused
 from backproof.model.case import Case
 from backproof.model.recipe import Recipe
+from backproof.model.spec import Spec
 from backproof.runner.pool import call_each
 from backproof.runner.worker import Lost, Worker
 from backproof.store import codec, large
@@ -33,8 +34,9 @@ class GoldenChecker:
     def __init__(self, folder: Path) -> None:
         self._suite, self._recorder = Suite(folder), Recorder()
 
-    def check(self, id: str, case: Case | Recipe) -> tuple[Outcome, bytes | None]:
+    def check(self, case: Case | Recipe) -> tuple[Outcome, bytes | None]:
         """Return the state of the stored golden, and the file that should replace it."""
+        id = _spec(case).id
         try:
             change, data = self._large(case) if isinstance(case, Recipe) else self._small(case)
         except Refused as refusal:
@@ -58,6 +60,10 @@ class GoldenChecker:
         return change, data if change else None
 
 
+def _spec(case: Case | Recipe) -> Spec:
+    return case.spec if isinstance(case, Recipe) else case
+
+
 def _change(suite: Suite, id: str, compare: Callable[[str], Change]) -> Change:
     try:
         return compare(id) if suite.path(id).exists() else ("missing", "it has no golden yet")
@@ -71,13 +77,12 @@ def record(
     cases: Sequence[Case | Recipe], suite: Suite, *, jobs: int, write: bool
 ) -> Iterator[Outcome]:
     """Yield each case's outcome. Only this process writes, and only whole, confirmed goldens."""
-    specs = [case.spec if isinstance(case, Recipe) else case for case in cases]
-    home = {s.id: suite if s is case else suite.large for s, case in zip(specs, cases, strict=True)}
+    home = {_spec(case).id: suite.large if isinstance(case, Recipe) else suite for case in cases}
     verified: dict[Suite, list[str]] = {suite: []}
     start = partial(Worker, "the recorder", f"{__name__}:GoldenChecker", suite.folder)
     # The longest first, so that no worker is left alone with one at the end.
-    longest = sorted(zip(specs, cases, strict=True), key=lambda pair: -len(pair[0].steps))
-    calls = {spec.id: ("check", spec.id, case) for spec, case in longest}
+    longest = sorted(cases, key=lambda case: -len(_spec(case).steps))
+    calls = {_spec(case).id: ("check", case) for case in longest}
     for id, answer in call_each(start, jobs, calls):
         if isinstance(answer, Lost):
             answer = Outcome(id, "refused", str(answer)), None

@@ -36,7 +36,7 @@ def flushed(golden):
     """The golden's values, with gradients below 2.5% of their tensor's largest set to zero."""
 
     def flush(name, value):
-        small = abs(value) < 0.025 * abs(value).max()
+        small = abs(value) < 0.025 * abs(value).max(initial=0)
         return np.where(small, 0, value) if role(name).phase == "backward" else value
 
     steps = {n: {k: flush(k, v) for k, v in step.items()} for n, step in golden.expected.items()}
@@ -56,7 +56,7 @@ def test_only_a_tanh_in_float32_is_judged_more_loosely_than_by_its_tensor(golden
         assert set(golden.element_scales) == set(golden.dtypes)
         plain = golden.case.id.startswith(("attention/", "optimizer/", "embedding/"))
         for dtype in set(golden.dtypes) - (set() if plain else {"float32"}):
-            assert all(t.tolerances().max() <= t.absolute for t in targets(golden, dtype))
+            assert all(t.tolerances().max(initial=0) <= t.absolute for t in targets(golden, dtype))
 
 
 def flash(self, terms, other_terms):
@@ -65,7 +65,8 @@ def flash(self, terms, other_terms):
 
 def spectral(self, a, b):
     """As an FFT does, it spreads rounding errors over all elements, the exact zeros too."""
-    return np.fft.irfft(np.fft.rfft(product := a @ b), product.shape[-1])
+    product = a @ b
+    return np.fft.irfft(np.fft.rfft(product), product.shape[-1]) if product.size else product
 
 
 def fast_sigmoid(self, z):

@@ -18,7 +18,7 @@ from backproof.nntrainer.export import export_models
 from backproof.nntrainer.reading import read_network
 from backproof.ops import OPS
 from backproof.reports import json_report
-from backproof.store import codec, manifest, quick
+from backproof.store import codec, hdf5, manifest, quick
 from backproof.store.seal import Unreadable
 from backproof.store.suite import MAX_FILE, Suite
 
@@ -32,8 +32,8 @@ def test_the_page_states_the_limits_in_force():
         *(baseline.MAX_GLOB, baseline.MAX_KEY_PARTS, json_report.MAX_BYTES),
         *(info.MAX_FILE, ini.MAX_FILE, ini.MAX_LINE),
         *(limits.MAX_STEPS, limits.MAX_NODES, 256, limits.MAX_RANKS, limits.MAX_AXES),
-        *(limits.MAX_INTEGER, limits.MAX_PARTS, limits.MAX_TENSOR, limits.MAX_STEP),
-        *(codec.FREE_ELEMENTS, codec.ELEMENTS_PER_BYTE),
+        *(limits.MAX_INTEGER, limits.MAX_PARTS, limits.MAX_TENSOR, hdf5.EMPTY_LIMIT),
+        *(limits.MAX_STEP, codec.FREE_ELEMENTS, codec.ELEMENTS_PER_BYTE),
     ]
 
 

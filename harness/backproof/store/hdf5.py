@@ -31,7 +31,7 @@ _HEADER = re.compile(
     re.DOTALL,
 )
 _COPY_LIMIT = 1 << 22
-_EMPTY_LIMIT = 1 << 24
+EMPTY_LIMIT = 1 << 24
 """The file's size does not bound the axes of an empty dataset, so this bounds their product."""
 
 
@@ -67,7 +67,7 @@ class Datasets:
         except (KeyError, OSError, RuntimeError, TypeError, ValueError):
             raise Unreadable(f"it has no readable dataset {name!r}") from None
         size = math.prod(shape) * dtype.itemsize
-        if math.prod(filter(None, shape)) > _EMPTY_LIMIT and not size:
+        if math.prod(filter(None, shape)) > EMPTY_LIMIT and not size:
             raise Unreadable(f"{name} is empty, but its other axes are too long")
         if offset + size > len(self._body):
             raise Unreadable(f"{name} is larger than the file")
