@@ -12,26 +12,20 @@ from backproof.model.validity import check_id
 from backproof.system.errors import BackproofError, InvalidCase
 from backproof.system.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
-from backproof_gen.large import (
-    attention,
-    convolutions,
-    products,
-    recurrent,
-    strided,
-    training,
-    vocabularies,
-)
+from backproof_gen import large
 
 
 def built_in_cases() -> dict[str, Case]:
-    names = (info.name for info in pkgutil.iter_modules(scripts.__path__, f"{scripts.__name__}."))
-    modules = map(importlib.import_module, names)
-    return by_id(case for m in modules if hasattr(m, "cases") for case in _cases_of(m, m.__name__))
+    return by_id(case for m in _scripts(scripts, "cases") for case in _cases_of(m, m.__name__))
 
 
 def built_in_recipes() -> dict[str, Recipe]:
-    large = (attention, convolutions, products, recurrent, strided, training, vocabularies)
-    return {recipe.spec.id: recipe for script in large for recipe in script.recipes()}
+    return {one.spec.id: one for script in _scripts(large, "recipes") for one in script.recipes()}
+
+
+def _scripts(package: ModuleType, function: str) -> list[ModuleType]:
+    names = (info.name for info in pkgutil.iter_modules(package.__path__, f"{package.__name__}."))
+    return [m for m in map(importlib.import_module, names) if callable(getattr(m, function, None))]
 
 
 def cases_from_script(path: Path) -> dict[str, Case]:

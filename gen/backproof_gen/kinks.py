@@ -40,12 +40,16 @@ def beside(line: Line, gradients: Callable[[Case], Tensors]) -> Line:
 
 
 def _sides(case: Case) -> list[Array]:
-    sides = []
+    sides: list[Array] = []
 
     class Watching(Arithmetic):
         def sign(self, z: Array) -> Array:
             sides.append(z > 0)
             return super().sign(z)
+
+        def compared(self, z: Array) -> Array:
+            sides.append(np.argsort(z, axis=-1, kind="stable"))
+            return z
 
     backend = NumpyBackend()
     backend.arithmetic = Watching

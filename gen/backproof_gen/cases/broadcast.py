@@ -18,8 +18,8 @@ ABOUT = "The upstream gradients are one number, and then repeat along each singl
 
 def cases() -> Iterator[Case]:
     for specimen in SPECIMENS.values():
-        yield _upstream(specimen, "broadcast", ABOUT)
-    yield _upstream(
+        yield broadcast_upstream(specimen, "broadcast", ABOUT)
+    yield broadcast_upstream(
         SPECIMENS["dense"].but({"...": (67,)}, units=1, bias=False),
         "broadcast-one-unit",
         "The sum of 67 scores, whose backward pass is a product of a matrix and a vector.",
@@ -45,8 +45,9 @@ def _repeating(shape: Shape, axes: Collection[int], name: str) -> Array:
     return np.broadcast_to(values, shape)
 
 
-def _upstream(specimen: Specimen, name: str, about: str) -> Case:
-    outputs = specimen.shapes().outputs
+def broadcast_upstream(specimen: Specimen, name: str, about: str) -> Case:
+    ports = specimen.declaration.outputs
+    outputs = {k: v for k, v in specimen.shapes().outputs.items() if ports[k].differentiable}
     upstream = qualify(outputs, specimen.op, "upstream")
     long = [axis for axis, size in enumerate(outputs["y"]) if size > 1]
     turns = [range(len(outputs["y"])), *([axis] for axis in long if len(long) > 1)]
@@ -54,7 +55,9 @@ def _upstream(specimen: Specimen, name: str, about: str) -> Case:
         specimen.tensors() | {k: _repeating(shape, axes, k) for k, shape in upstream.items()}
         for axes in turns
     ]
-    return specimen.case(name, about, steps, strides=dict.fromkeys(upstream, "broadcast"))
+    return specimen.case(
+        name, about, steps, strides={k: "broadcast" for k, v in upstream.items() if v}
+    )
 
 
 def _states(specimen: Specimen) -> Case:

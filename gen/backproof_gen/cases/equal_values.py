@@ -26,7 +26,7 @@ def cases() -> Iterator[Case]:
     yield from _optimizers()
 
 
-def _trained(specimen: Specimen, name: str, about: str, **weights: Data) -> Case:
+def trained(specimen: Specimen, name: str, about: str, **weights: Data) -> Case:
     initial = {f"{specimen.op}/weight/{key}": data for key, data in weights.items()}
     steps = [specimen.tensors()] * 2
     return specimen.case(name, about, steps, 0.25, optimizer=optimizer("sgd"), initial=initial)
@@ -37,17 +37,17 @@ def _layers() -> Iterator[Case]:
         # A direction of zeros has no unit vector.
         zeros: dict[str, Any] = {"*": ZERO}
         zeros |= {"direction": Draw()} if specimen.op == "weightnorm_dense" else {}
-        yield _trained(specimen, "zero-weights", "The weights start at zero.", **zeros)
+        yield trained(specimen, "zero-weights", "The weights start at zero.", **zeros)
         if OPS[specimen.op].carries:  # Then the kernels have one shape too.
             specimen = specimen.but({"features": (specimen.options["units"],)})
         about = "All the weights start at one value."
-        yield _trained(specimen, "constant-weights", about, **{"*": CONSTANT})
+        yield trained(specimen, "constant-weights", about, **{"*": CONSTANT})
 
     line = draw(Draw(low=0.25), (4,), seed_of("equal-lines"))
     about = "All units have the same weights."
-    yield _trained(SPECIMENS["dense"], "equal-columns", about, kernel=np.tile(line[:, None], 5))
+    yield trained(SPECIMENS["dense"], "equal-columns", about, kernel=np.tile(line[:, None], 5))
     about = "All rows have the same values, but only those that are looked up get a gradient."
-    yield _trained(SPECIMENS["embedding"], "equal-rows", about, table=np.tile(line, (5, 1)))
+    yield trained(SPECIMENS["embedding"], "equal-rows", about, table=np.tile(line, (5, 1)))
     attention = SPECIMENS["attention"]
     yield attention.case(
         "equal-keys",

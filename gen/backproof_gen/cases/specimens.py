@@ -6,6 +6,7 @@ from typing import Any
 
 from backproof import Case
 from backproof.generate.filling import Data
+from backproof.generate.instances import positive
 from backproof.ops import OPS
 from backproof.ops.declaration import Op, Shapes, declared
 from backproof.tensors.arrays import Shape
@@ -21,6 +22,8 @@ class Specimen:
     op: str
     sizes: Mapping[str, Shape]
     options: Mapping[str, Any] = field(default_factory=dict)
+    family: str | None = None
+    """By default its op, or `weightless` for an op without weights."""
 
     @property
     def declaration(self) -> Op:
@@ -45,12 +48,17 @@ class Specimen:
         op, shapes = self.declaration, self.shapes()
         inputs: dict[str, Data] = {}
         for name, shape in shapes.inputs.items():
-            if op.inputs[name].differentiable:
-                inputs[name] = shape
-            elif op.inputs[name].kind == "index" and not op.inputs[name].optional:
+            port = op.inputs[name]
+            initial = name in op.carries
+            if port.kind == "mask" or (port.optional and not initial):
+                continue
+            if port.kind == "index":
                 low, high = op.index_ranges(shapes)[name]
                 inputs[name] = Draw(shape, low=low, high=high + 1, kind="integer")
-        return qualify(inputs, self.op, "input") | qualify(shapes.outputs, self.op, "upstream")
+            else:
+                inputs[name] = positive(op, name, shape) or shape
+        seeded = {k: v for k, v in shapes.outputs.items() if op.outputs[k].differentiable}
+        return qualify(inputs, self.op, "input") | qualify(seeded, self.op, "upstream")
 
     def case(
         self,
@@ -60,8 +68,8 @@ class Specimen:
         rate: float | None = None,
         **more: Any,
     ) -> Case:
-        weightless = not OPS[self.op].weights and self.op != "attention"
-        start = f"weightless/{self.op.replace('_', '-')}-" if weightless else f"{self.op}/"
+        family = self.family or (self.op if OPS[self.op].weights else "weightless")
+        start = f"{family}/" if family == self.op else f"{family}/{self.op.replace('_', '-')}-"
         nodes = [node(self.op, **self.options)]
         drafts = [step(tensors, learning_rate=rate) for tensors in steps]
         return case(start + name, about, nodes=nodes, steps=drafts, **more)
@@ -89,6 +97,7 @@ SPECIMENS = {
             "attention",
             {"batch": (2,), "queries": (3,), "keys": (5,), "features": (4,), "values": (4,)},
             {"heads": 2},
+            "attention",
         ),
         Specimen(
             "biaffine",

@@ -1,12 +1,12 @@
 """Walk a case's steps, and differentiate its whole graph at once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from backproof.interface.tables import entry
+from backproof.interface.walk import carried
 from backproof.model.case import Case, Step
 from backproof.model.options import op_of, rule_of
 from backproof.model.traits import has_sparse_gradients
@@ -16,47 +16,11 @@ from backproof.ops.optimizers import Adam
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Gradient, Shape, SparseRows, Tensors
 from backproof.tensors.names import parse, qualify, role_of, select, with_role
-from backproof_gen.keras_backend import (
-    attention,
-    convolution,
-    dense,
-    recurrent,
-    vocabulary,
-    weightless,
-)
 from backproof_gen.keras_backend.engines import Watch
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, engine, ops
+from backproof_gen.keras_backend.layers import LAYERS, Builder
 from backproof_gen.keras_backend.losses import LOSSES
 from backproof_gen.keras_backend.updater import KerasUpdater
-
-Builder: TypeAlias = Callable[[Any, Mapping[str, Shape], str], Forward]
-"""Takes the op's options, the shapes of its weights and the dtype."""
-
-
-def _composed(forward: Callable[[Any, str, Named, Named, bool], Named]) -> Builder:
-    """For an op that is written in `keras.ops` alone, and so has no layer to build."""
-    return lambda op, shapes, dtype: partial(forward, op, dtype)
-
-
-LAYERS: dict[str, Builder] = {
-    "rnn": recurrent.Stack,
-    "lstm": recurrent.Stack,
-    "gru": recurrent.Stack,
-    "dense": dense.dense,
-    "weightnorm_dense": dense.weightnorm_dense,
-    "conv": convolution.conv,
-    "conv_transpose": convolution.conv_transpose,
-    "row_conv": convolution.row_conv,
-    "embedding": vocabulary.embedding,
-    "hsigmoid": _composed(vocabulary.hsigmoid),
-    "attention": _composed(attention.attention),
-    "biaffine": _composed(attention.biaffine),
-    "dropout": _composed(weightless.dropout),
-    "positional_encoding": _composed(weightless.positional_encoding),
-    "add": _composed(weightless.add),
-    "concat": _composed(weightless.concat),
-    "reshape": _composed(weightless.reshape),
-}
 
 
 def run_steps(case: Case, dtype: str) -> Iterator[Tensors]:
@@ -124,6 +88,9 @@ class _Replay:
 
     def _forward(self, step: Step, given: Named, watch: Watch) -> tuple[list[Tensor], Named]:
         weights = {k: watch(with_role(k, "grad"), v) for k, v in self.weights.items()}
+        states = {
+            k: ops.stop_gradient(v) for k, v in carried(self.case, step, self.previous).items()
+        }
         tensors: Named = {}
         for node in self.case.nodes:
             op = OPS[node.op]
@@ -133,9 +100,7 @@ class _Replay:
             for port in inputs:
                 if op.inputs[port].differentiable:
                     inputs[port] = watch(f"{node.name}/dx/{port}", inputs[port])
-            if step.carry:
-                for port, output in op.carries.items():
-                    inputs[port] = ops.stop_gradient(self.previous[f"{node.name}/output/{output}"])
+            inputs |= select(states, node.name, "input")
             own = select(weights, node.name, "weight")
             outputs = self.layers[node.name](inputs, own, step.mode == "train")
             tensors |= qualify(outputs, node.name, "output")

@@ -38,7 +38,7 @@ def confirm_agreement(
     states = [(state, state.value) for state in _states(model)]
     ours: Tensors = {}
     for number, (step, batch) in enumerate(zip(case.steps, batches, strict=True)):
-        given = step.tensors | (carried(case, ours) if step.carry else {})
+        given = step.tensors | carried(case, step, ours)
         inference = (Step(mode="infer", tensors=given),)
         ours = _run(replace(case, optimizer=None, initial=current, steps=inference), origin)[0]
         # The scope leaves the model's own weights and states as they are.

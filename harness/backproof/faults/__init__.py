@@ -18,6 +18,7 @@ from backproof.faults import (
     vocabulary,
 )
 from backproof.faults.fault import Fault
+from backproof.system.tables import gathered
 
 CATALOGUE: tuple[Fault, ...] = (
     *backpropagation.FAULTS,
@@ -34,7 +35,9 @@ CATALOGUE: tuple[Fault, ...] = (
     *attention.FAULTS,
     *arrays.FAULTS,
     *precision.FAULTS,
+    *gathered(__file__, __package__, "TABLE").values(),
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for fault in CATALOGUE}
 LARGE_FAULTS: dict[str, Fault] = {fault.id: fault for fault in sizes.FAULTS}
 """An audit leaves these out unless it has large cases."""
+LARGE_FAULTS |= gathered(__file__, __package__, "LARGE_TABLE")

@@ -14,6 +14,7 @@ from backproof.model.case import Case
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.ops.declaration import Op, declared
 from backproof.system.errors import InvalidCase
+from backproof.tensors.arrays import Shape
 
 Choose: TypeAlias = Callable[[Sequence[Any]], Any]
 SIZES = range(1, 6)
@@ -31,7 +32,9 @@ def draw_case(id: str, kind: str, choose: Choose) -> Case:
         with suppress(InvalidCase, ValueError):
             if isinstance(op := declared(table, kind, options), Op):
                 steps = [authoring.step(_tensors(kind, op, choose))]
-                return authoring.case(id, nodes=[authoring.node(kind, **asdict(op))], steps=steps)
+                nodes = [authoring.node(kind, **asdict(op))]
+                initial = {f"{kind}/weight/{k}": positive(op, k) for k in _ranged_weights(op)}
+                return authoring.case(id, nodes=nodes, steps=steps, initial=initial)
             return authoring.case(
                 id,
                 optimizer=authoring.optimizer(kind, **options),
@@ -58,6 +61,16 @@ def _value(kind: Any, length: int, choose: Choose) -> Any:
     return choose((True, False)) if isinstance(kind, types.BoolType) else None
 
 
+def positive(op: Op, name: str, shape: Shape | None = None) -> Any:
+    """A draw for a tensor that must be positive, or None for any other."""
+    limits = op.real_ranges().get(name)
+    return limits and Draw(shape, low=limits[0], high=limits[1], kind="positive")
+
+
+def _ranged_weights(op: Op) -> list[str]:
+    return [name for name in op.real_ranges() if name in op.weights]
+
+
 def _tensors(node: str, op: Op, choose: Choose) -> dict[str, Data]:
     sizes = {"...": tuple(choose(SIZES) for _ in range(choose((1, 2, 3))))} | op.draw_sizes(choose)
     given = {
@@ -65,10 +78,12 @@ def _tensors(node: str, op: Op, choose: Choose) -> dict[str, Data]:
         for port in op.inputs
     }
     shapes = op.shapes(given)
-    tensors: dict[str, Data] = {f"{node}/upstream/{name}": Draw() for name in shapes.outputs}
+    seeded = (name for name in shapes.outputs if op.outputs[name].differentiable)
+    tensors: dict[str, Data] = {f"{node}/upstream/{name}": Draw() for name in seeded}
     for port, shape in shapes.inputs.items():
-        if op.inputs[port].kind != "mask" and (not op.inputs[port].optional or choose((0, 1))):
+        kind, optional = op.inputs[port].kind, op.inputs[port].optional
+        if kind != "mask" and (kind == "state" or not optional or choose((0, 1))):
             limits = op.index_ranges(shapes).get(port)
             index = limits and Draw(shape, low=limits[0], high=limits[1] + 1, kind="integer")
-            tensors[f"{node}/input/{port}"] = index or shape
+            tensors[f"{node}/input/{port}"] = index or positive(op, port, shape) or shape
     return tensors

@@ -11,7 +11,7 @@ import numpy as np
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.generate.drawing import seed_of
-from backproof.generate.noise import HardwareTanh
+from backproof.generate.noise import HardwareTanh, exact_inputs
 from backproof.generate.patterns import random_words
 from backproof.interface.replay import Replay, replay
 from backproof.model.case import Case, map_arrays
@@ -62,6 +62,9 @@ class HalfNoise(Arithmetic):
     def tanh(self, z: Array) -> Array:
         return np.asarray(super().tanh(z) + self.errors.like(z) / 2)
 
+    def normal_cdf(self, z: Array) -> Array:
+        return np.asarray(super().normal_cdf(z) + self.errors.like(z) / 2)
+
 
 class WideNoise(HalfNoise):
     """In float32 and float64, long sums, `beta^t` and the hardware's tanh err too."""
@@ -88,6 +91,18 @@ class WideNoise(HalfNoise):
         y = super().tanh(z)
         return y + self._hardware_error(y)
 
+    def exp(self, z: Array) -> Array:
+        return super().exp(np.where(np.isfinite(z), z * (1 + self.errors.like(z)), z))
+
+    def log(self, z: Array) -> Array:
+        return np.asarray(super().log(z) + self.errors.like(z))
+
+    def sin(self, z: Array) -> Array:
+        return np.asarray(super().sin(z) + self.errors.like(z))
+
+    def cos(self, z: Array) -> Array:
+        return np.asarray(super().cos(z) + self.errors.like(z))
+
     def _hardware_error(self, y: Array) -> Array:
         ulps = 2 * HardwareTanh.SHARE / EPS["float32"]
         bound = np.minimum(HardwareTanh.RELATIVE * abs(y), HardwareTanh.ABSOLUTE)
@@ -108,7 +123,6 @@ def linear_replay(case: Case, run: int, noise: type[HalfNoise]) -> Replay:
     errors = _Errors(seed_of(case.id, "noise", run))
     backend = NumpyBackend()
     backend.arithmetic = lambda _: noise(errors)
-    jitter = noise(errors).round
-    return replay(
-        backend, map_arrays(case, lambda _, x: x if is_integer(x) else jitter(x)), "float32"
-    )
+    jitter, fixed = noise(errors).round, exact_inputs(case)
+    jittered = map_arrays(case, lambda name, x: x if is_integer(x) or name in fixed else jitter(x))
+    return replay(backend, jittered, "float32")

@@ -34,6 +34,25 @@ class NoisyArithmetic(Arithmetic):
     def tanh(self, z: Array) -> Array:
         return self._perturbed(super().tanh(z))
 
+    def normal_cdf(self, z: Array) -> Array:
+        return self._perturbed(super().normal_cdf(z))
+
+    def exp(self, z: Array) -> Array:
+        """As `2^(z * log2(e))`, whose product is rounded."""
+        return super().exp(z + z * self._fast_error(z))
+
+    def log(self, z: Array) -> Array:
+        return self.round(super().log(z) + self._fast_error(z))
+
+    def rsqrt(self, z: Array) -> Array:
+        return self.round(super().rsqrt(z) * (1 + self._fast_error(z)))
+
+    def sin(self, z: Array) -> Array:
+        return self.round(super().sin(z) + self._fast_error(z))
+
+    def cos(self, z: Array) -> Array:
+        return self.round(super().cos(z) + self._fast_error(z))
+
     def power(self, base: float, exponent: int) -> float:
         """Off by up to half an ulp more, which `1 - beta^t` magnifies."""
         error = self.random.uniform(-0.25, 0.25) * EPS["float32"] if exponent > 1 else 0
@@ -42,6 +61,24 @@ class NoisyArithmetic(Arithmetic):
     def sign(self, z: Array) -> Array:
         """Shifts `z` an ulp up in some runs and down in others, to try both sides of a kink."""
         return super().sign(z + (z != 0) * abs(z).max(initial=0) * self.eps * self.direction)
+
+    def compared(self, z: Array) -> Array:
+        """Every other run swaps neighbours in rank that are within 2 ulp, but not equal."""
+        if self.direction > 0 or z.shape[-1] < 2:
+            return z
+        order = np.argsort(z, axis=-1)
+        ranked = np.take_along_axis(z, order, -1)
+        margin = 2 * self.eps * np.where(np.isfinite(z), abs(z), 0).max(-1, keepdims=True)
+        apart = ~(np.diff(ranked, axis=-1, prepend=-np.inf) <= margin)
+        # Each run of close values is mirrored about its lowest.
+        lowest = np.maximum.accumulate(np.where(apart, ranked, -np.inf), -1)
+        swapped = np.empty_like(z)
+        np.put_along_axis(swapped, order, np.where(apart, ranked, lowest - (ranked - lowest)), -1)
+        return swapped
+
+    def _fast_error(self, z: Array) -> Array:
+        """That of a GPU's fast functions, which work in float32 whatever is stored."""
+        return np.asarray((2 * self.random.random(np.shape(z), np.float32) - 1) * EPS["float32"])
 
     def _perturbed(self, y: Array) -> Array:
         error = (self.random.random(y.shape, np.float32) - 0.5) * self.eps
@@ -81,22 +118,26 @@ class HardwareTanh(Jittered):
         return np.asarray(bound * (self.random.integers(0, 2, z.shape) * 2 - 1))
 
 
+def exact_inputs(case: Case) -> set[str]:
+    return {
+        f"{node.name}/input/{name}"
+        for node in case.nodes
+        for name, port in OPS[node.op].inputs.items()
+        if port.kind == "mask" or port.exact
+    }
+
+
 def noisy_replay(
     case: Case, dtype: str, run: int, arithmetic: type[NoisyArithmetic] = NoisyArithmetic
 ) -> Replay:
     """Replay with inputs and weights off by up to 1 ulp, and with noisy primitives."""
     random = np.random.default_rng(seed_of(case.id, dtype, run))
-    masks = {
-        f"{node.name}/input/{name}"
-        for node in case.nodes
-        for name, port in OPS[node.op].inputs.items()
-        if port.kind == "mask"
-    }
+    fixed = exact_inputs(case)
 
     def jitter(name: str, value: Array) -> Array:
         # The gradients of a weight with a master copy are exact, or nothing could check the copy.
         exact = role_of(name) == "grad" and with_role(name, "master") in case.initial
-        if is_integer(value) or name in masks or (exact and dtype in HALF):
+        if is_integer(value) or name in fixed or (exact and dtype in HALF):
             return value
         eps = EPS[case.dtype_of(name, dtype)]
         return np.asarray(value * (1 + eps * random.uniform(-1, 1, value.shape)))

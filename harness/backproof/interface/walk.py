@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeAlias
 
 from backproof.interface.updater import Updater
-from backproof.model.case import Case, Step
+from backproof.model.case import Case, Step, carried_ports
 from backproof.model.spec import Node
-from backproof.ops import OPS
 from backproof.system.errors import Malformed
 from backproof.tensors.names import qualify, select, state_name
 
@@ -21,7 +20,7 @@ def run_steps(case: Case, passes: Passes, updater: Updater | None) -> Iterator[N
     weights, tensors = case.weights, dict[str, Any]()
     for step in case.steps:
         if case.nodes:
-            tensors, gradients = passes(step, weights, carried(case, tensors) if step.carry else {})
+            tensors, gradients = passes(step, weights, carried(case, step, tensors))
         else:
             tensors, gradients = {}, case.gradients(step)
         if updater and step.learning_rate is not None:
@@ -48,13 +47,10 @@ def within(
         yield tensors
 
 
-def carried(case: Case, previous: Mapping[str, Any]) -> Named:
-    """The inputs that the previous step's outputs fill."""
-    return {
-        f"{node.name}/input/{port}": previous[f"{node.name}/output/{output}"]
-        for node in case.nodes
-        for port, output in OPS[node.op].carries.items()
-    }
+def carried(case: Case, step: Step, previous: Mapping[str, Any]) -> Named:
+    """The inputs of a step that the previous step's outputs fill."""
+    ports = carried_ports(case, step)
+    return {f"{node.name}/input/{port}": previous[output] for node, port, output in ports}
 
 
 def forward_pass(

@@ -30,7 +30,7 @@ def isolate(case: Case, steps: Mapping[int, Tensors], number: int) -> Case:
     weights = case.weights
     if updates := [earlier for earlier in range(number) if case.steps[earlier].updates]:
         weights = {name: steps[updates[-1]][name] for name in weights}
-    tensors = step.tensors | (carried(case, steps[number - 1]) if step.carry else {})
+    tensors = step.tensors | carried(case, step, steps.get(number - 1, {}))
     alone = Step(mode=step.mode, tensors=tensors)
     return replace(case, optimizer=None, initial=weights, steps=(alone,))
 

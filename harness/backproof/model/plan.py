@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from backproof.model.case import Case, Step
+from backproof.model.case import Case, Step, carried_ports
 from backproof.model.limits import check_parts, check_spec, count_elements
 from backproof.model.options import rule_of
 from backproof.model.placement import check_placements, placement_tensors
@@ -63,8 +63,7 @@ def survey(case: Case) -> Survey:
                 planned, size = known[signature]
                 plans.append(planned)
                 elements += size
-                if step.carry:
-                    _check_carry(case, step, ops, plans[-2], plans[-1])
+                _check_carry(case, step, ops, plans)
             except (InvalidCase, ValueError) as error:
                 raise InvalidCase(f"step {number}: {error}") from None
         check_references(case, plans)
@@ -94,8 +93,12 @@ def _plan_update(case: Case) -> StepPlan:
     rule = case.optimizer and rule_of(case.optimizer)
     update: StepPlan = {}
     for name, weight in case.weights.items():
-        for slot in rule.slots() if rule else ():
-            update[state_name(name, slot)] = Declared(weight.shape, ROLES["slot"].required)
+        try:
+            slots = rule.slot_shapes(weight.shape) if rule else {}
+        except ValueError as error:
+            raise InvalidCase(f"{name}: {error}") from None
+        for slot, shape in slots.items():
+            update[state_name(name, slot)] = Declared(shape, ROLES["slot"].required)
         master = with_role(name, "master")
         if master in case.initial and not case.nodes and name not in case.float32:
             update[master] = Declared(weight.shape)
@@ -160,7 +163,8 @@ def _plan_node(
     shapes, given = node_shapes(node, op, known), _input_shapes(node, known)
     check_inputs(node, op, shapes, given, step)
     free = {port: shape for port, shape in shapes.inputs.items() if port not in node.sources}
-    upstream = qualify(shapes.outputs, node.name, "upstream") if step.mode == "train" else {}
+    seedable = {k: v for k, v in shapes.outputs.items() if op.outputs[k].differentiable}
+    upstream = qualify(seedable, node.name, "upstream") if step.mode == "train" else {}
     dx = {
         f"{node.name}/dx/{port}": Declared(shape, required=port in free)
         for port, shape in shapes.inputs.items()
@@ -172,7 +176,8 @@ def _plan_node(
         weights=qualify(shapes.weights, node.name, "weight"),
         workspace={f"the workspace of node {node.name}": op.workspace(shapes)},
         forward={
-            f"{node.name}/output/{k}": Declared(v, not inner) for k, v in shapes.outputs.items()
+            f"{node.name}/output/{k}": Declared(v, not inner or op.outputs[k].kind == "state")
+            for k, v in shapes.outputs.items()
         },
         backward=dx | {f"{node.name}/grad/{k}": Declared(v) for k, v in shapes.weights.items()},
     )
@@ -194,15 +199,14 @@ def _plan_given_gradients(case: Case, step: Step) -> _Passes:
     return _Passes(takes, indices)
 
 
-def _check_carry(
-    case: Case, step: Step, ops: Mapping[str, Op], previous: StepPlan, current: StepPlan
-) -> None:
-    carried = [(node, *pair) for node in case.nodes for pair in ops[node.name].carries.items()]
-    if not carried:
+def _check_carry(case: Case, step: Step, ops: Mapping[str, Op], plans: list[StepPlan]) -> None:
+    carried = list(carried_ports(case, step))
+    if step.carry and all(ops[node.name].inputs[port].kind == "state" for node, port, _ in carried):
         raise InvalidCase("no node has a state to carry over")
-    for node, port, output in carried:
-        name = f"{node.name}/output/{output}"
+    for node, port, name in carried:
+        if len(plans) == 1:
+            raise InvalidCase(f"{node.name}/input/{port} is missing")
         if port in step.inputs(node.name) or port in node.sources:
             raise InvalidCase(f"{port} of node {node.name} is both given and carried over")
-        if previous[name].shape != current[name].shape:
+        if plans[-2][name].shape != plans[-1][name].shape:
             raise InvalidCase(f"{name} changes shape, so it cannot be carried over")

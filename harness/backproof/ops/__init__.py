@@ -11,6 +11,7 @@ from backproof.ops import (
 )
 from backproof.ops.declaration import Op
 from backproof.ops.losses import LOSSES as LOSSES
+from backproof.system.tables import gathered
 
 OPS: dict[str, type[Op]] = {
     "rnn": recurrent.RNN,
@@ -43,3 +44,5 @@ OPTIMIZERS: dict[str, type[optimizers.Rule]] = {
     "adagrad": optimizers.Adagrad,
     "adadelta": optimizers.Adadelta,
 }
+OPS |= gathered(__file__, __package__, "TABLE")
+OPTIMIZERS |= gathered(__file__, __package__, "RULE_TABLE")

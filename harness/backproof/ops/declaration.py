@@ -25,10 +25,16 @@ class Tensor:
 
     axes: tuple[str, ...]
     """Their names; equal names have equal sizes. `...` stands for any number of axes."""
-    kind: Literal["real", "index", "mask"] = "real"
-    """An index is int64, and the others have the run's dtype. A mask holds 0 and 1."""
+    kind: Literal["real", "constant", "state", "index", "mask"] = "real"
+    """An index is int64, and the others have the run's dtype. Only a real one has a gradient.
+
+    A mask holds 0 and 1, and is ignored at inference. The first step gives a state, and each later
+    one that does not takes it from the output that the op `carries`.
+    """
     optional: bool = False
     note: str = ""
+    exact: bool = False
+    """Its ties and kinks count, so noisy runs take a given one as it is."""
 
     @property
     def differentiable(self) -> bool:
@@ -89,6 +95,10 @@ class Op(Options, frozen=True):
 
     def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
         """The least and the greatest value of each `index` input."""
+        return {}
+
+    def real_ranges(self) -> dict[str, tuple[float, float]]:
+        """For inputs and weights that must be positive, a range to draw them from."""
         return {}
 
     def axes(self, name: str) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from backproof.ops.declaration import Options, doc
+from backproof.tensors.arrays import Shape
 
 Decay: TypeAlias = Annotated[float, doc("Decay rate of a running average.", ge=0, lt=1)]
 Epsilon: TypeAlias = Annotated[float, doc("Keeps the denominator from zero.", gt=0)]
@@ -54,6 +55,10 @@ class Rule(Options, frozen=True, kw_only=True):
 
     def slots(self) -> tuple[str, ...]:
         raise NotImplementedError
+
+    def slot_shapes(self, weight: Shape) -> dict[str, Shape]:
+        """The slots of a weight of this shape. Raises `ValueError` if the rule cannot update it."""
+        return dict.fromkeys(self.slots(), weight)
 
 
 class SGD(Rule, frozen=True, kw_only=True):

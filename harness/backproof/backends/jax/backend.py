@@ -26,6 +26,7 @@ from backproof.model.options import op_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError
+from backproof.system.tables import gathered
 from backproof.tensors.arrays import Array, Tensors
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -45,6 +46,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": weightless.add,
     "concat": weightless.concat,
     "reshape": weightless.reshape,
+    **gathered(__file__, __package__, "TABLE"),
 }
 
 
@@ -66,7 +68,7 @@ class JaxBackend(AutogradBackend):
     """
 
     version = f"JAX {jax.__version__}, Flax {flax.__version__}, optax {optax.__version__}"
-    supported_features = ARRAY_FEATURES
+    supported_features = (*ARRAY_FEATURES, "*")
     ops = {name: partial(_apply, function) for name, function in FUNCTIONS.items()}
     optimizers = dict.fromkeys(RULES, OptaxUpdater)
     losses = {

@@ -1,5 +1,7 @@
 """The primitives that the NumPy backend computes with."""
 
+import math
+
 import numpy as np
 
 from backproof.tensors.arrays import Array, SparseRows
@@ -48,6 +50,27 @@ class Arithmetic:
     def tanh(self, z: Array) -> Array:
         return self.round(np.tanh(z))
 
+    def exp(self, z: Array) -> Array:
+        return self.round(np.exp(z))
+
+    def log(self, z: Array) -> Array:
+        return self.round(np.log(z))
+
+    def rsqrt(self, z: Array) -> Array:
+        return self.round(1 / np.sqrt(z))
+
+    def sin(self, z: Array) -> Array:
+        return self.round(np.sin(z))
+
+    def cos(self, z: Array) -> Array:
+        return self.round(np.cos(z))
+
+    def normal_cdf(self, z: Array) -> Array:
+        """`(1 + erf(z / sqrt(2))) / 2`. NumPy has no `erf`."""
+        arguments = (np.ravel(z).astype(np.float64) / -math.sqrt(2)).tolist()
+        twice = np.fromiter(map(math.erfc, arguments), self.working, len(arguments))
+        return self.round(twice.reshape(np.shape(z)) / 2)
+
     def power(self, base: float, exponent: int) -> float:
         return float(self.working.type(base**exponent))
 
@@ -55,3 +78,10 @@ class Arithmetic:
         """Every branch on a sign, as in ReLU, comes here, so that noisy runs can perturb it."""
         sign: Array = np.sign(z)
         return sign
+
+    def compared(self, z: Array) -> Array:
+        """Values that are about to be ranked along the last axis, as by a maximum or a top-k.
+
+        Every selection comes here, so that noisy runs can swap those that are nearly equal.
+        """
+        return z

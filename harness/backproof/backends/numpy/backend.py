@@ -30,6 +30,7 @@ from backproof.model.options import op_of, rule_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.ops.declaration import O
+from backproof.system.tables import gathered
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.names import with_role
 
@@ -57,6 +58,7 @@ class NumpyBackend(OpBackend):
         "add": weightless.Add,
         "concat": weightless.Concat,
         "reshape": weightless.Reshape,
+        **gathered(__file__, __package__, "TABLE"),
     }
     # On a mesh, any other op gathers its operands.
     parallel: Mapping[str, Callable[[NumpyLayer[Any], Mesh], NumpyLayer[Any]]] = {
@@ -76,6 +78,7 @@ class NumpyBackend(OpBackend):
         "rmsprop": optimizers.RMSprop,
         "adagrad": optimizers.Adagrad,
         "adadelta": optimizers.Adadelta,
+        **gathered(__file__, __package__, "RULE_TABLE"),
     }
     losses = {
         "mse": losses.mse,

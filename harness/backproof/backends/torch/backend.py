@@ -33,6 +33,7 @@ from backproof.model.features import ARRAY_FEATURES
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError, Unsupported
+from backproof.system.tables import gathered
 from backproof.tensors.arrays import Array, Tensors
 
 
@@ -41,7 +42,7 @@ class TorchBackend(OpBackend):
 
     version = f"PyTorch {torch.__version__}"
     implementation: Implementation = "single"
-    supported_features = ARRAY_FEATURES
+    supported_features = (*ARRAY_FEATURES, "*")
 
     ops: Mapping[str, type[TorchLayer]] = {
         "rnn": recurrent.RNN,
@@ -60,6 +61,7 @@ class TorchBackend(OpBackend):
         "add": weightless.Add,
         "concat": weightless.Concat,
         "reshape": weightless.Reshape,
+        **gathered(__file__, __package__, "TABLE"),
     }
     optimizers = {
         "sgd": optimizers.SGD,
@@ -69,6 +71,7 @@ class TorchBackend(OpBackend):
         "rmsprop": optimizers.RMSprop,
         "adagrad": optimizers.Adagrad,
         "adadelta": optimizers.Adadelta,
+        **gathered(__file__, __package__, "RULE_TABLE"),
     }
     losses: Mapping[str, TorchLoss] = {
         "mse": torch.nn.functional.mse_loss,
