@@ -47,7 +47,9 @@ class Source:
             # `[]` has no type of its own. Whatever takes real numbers converts it later.
             whole = is_integer(values) or not values.size
             self.arrays[name] = values.astype(np.int64 if whole else np.float32)
-        if not np.isfinite(self.arrays[name]).all():
+        # A gradient may be given as overflowed, for a loss scaler to skip.
+        overflowed = role_of(name) == "grad" and not isinstance(data, Draw) and ~np.isfinite(values)
+        if not (np.isfinite(self.arrays[name]) | overflowed).all():
             raise InvalidCase(f"{name} holds a value that is not finite in float32")
 
     def make_real(self, name: str) -> None:
