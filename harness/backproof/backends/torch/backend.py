@@ -42,6 +42,7 @@ class TorchBackend(OpBackend):
 
     version = f"PyTorch {torch.__version__}"
     implementation: Implementation = "single"
+    graph_run: type[GraphRun] = GraphRun
     supported_features = (*ARRAY_FEATURES, "*")
 
     ops: Mapping[str, type[TorchLayer]] = {
@@ -98,7 +99,7 @@ class TorchBackend(OpBackend):
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if not case.mesh:
             whole = self.mode == "graph" and case.nodes
-            run = GraphRun(self, dtype).run if whole else super().run
+            run = self.graph_run(self, dtype).run if whole else super().run
             return within(run(case, dtype), one_thread, lambda: fp32_precision(self.precision))
         if self.device.type != "cpu":
             raise Unsupported("the gloo ranks run on the CPU")
