@@ -65,7 +65,8 @@ def check_inputs(
         if port in shapes.inputs and op.inputs[port].kind == "index":
             check_given(port, value, shapes.inputs, integer=True)
             low, high = op.index_ranges(shapes)[port]
-            if ((value < low) | (value > high)).any():
+            present = value[value != op.ignored_indices().get(port)]
+            if ((present < low) | (present > high)).any():
                 raise InvalidCase(f"{port} must lie between {low} and {high}")
 
 

@@ -97,6 +97,10 @@ class Op(Options, frozen=True):
         """The least and the greatest value of each `index` input."""
         return {}
 
+    def ignored_indices(self) -> dict[str, int]:
+        """For an `index` input, a value that marks an entry as absent, in its range or not."""
+        return {}
+
     def real_ranges(self) -> dict[str, tuple[float, float]]:
         """For inputs and weights that must be positive, a range to draw them from."""
         return {}
