@@ -51,8 +51,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _apply(function: Callable[..., Any], node: Node, training: bool, **tensors: Any) -> Any:
-    """Each function takes the typed options first, and at inference no masks."""
+    """Each function takes the typed options first, and at inference no masks.
+
+    That of an op with a state also takes `training`.
+    """
     op = op_of(node)
+    if any(port.kind == "state" for port in op.inputs.values()):
+        tensors["training"] = training
     ignored = () if training else [name for name, port in op.inputs.items() if port.kind == "mask"]
     return function(op, **{k: v for k, v in tensors.items() if k not in ignored})
 
