@@ -66,7 +66,8 @@ def _graph_tensors(recipe: Recipe) -> dict[str, _Wanted]:
             wanted[name] = _Wanted(shape, high=min(0.5, math.sqrt(3 / math.prod(shape[:-1]))))
         known |= qualify(shapes.outputs, node.name, "output")
     if recipe.spec.loss not in LOSSES:
-        seeded = qualify(shapes.outputs, node.name, "upstream")
+        outputs = {k: v for k, v in shapes.outputs.items() if op.outputs[k].differentiable}
+        seeded = qualify(outputs, node.name, "upstream")
         return wanted | {name: _Wanted(shape) for name, shape in seeded.items()}
     label = Pattern(kind=LOSSES[recipe.spec.loss].label)
     return wanted | {"label": _Wanted(shapes.outputs["y"], label)}
