@@ -8,6 +8,7 @@ import numpy as np
 from backproof.interface.tables import entry
 from backproof.interface.walk import carried
 from backproof.model.case import Case, Step
+from backproof.model.gradients import absent_gradients
 from backproof.model.options import op_of, rule_of
 from backproof.model.traits import has_sparse_gradients
 from backproof.ops import OPS
@@ -15,7 +16,7 @@ from backproof.ops.declaration import Op
 from backproof.ops.optimizers import Adam
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Gradient, Shape, SparseRows, Tensors
-from backproof.tensors.names import parse, qualify, role_of, select, with_role
+from backproof.tensors.names import parse, qualify, role_of, select, weight_of, with_role
 from backproof_gen.keras_backend.engines import Watch
 from backproof_gen.keras_backend.framework import Forward, Named, Tensor, engine, ops
 from backproof_gen.keras_backend.layers import LAYERS, Builder
@@ -47,6 +48,8 @@ class _Replay:
         self.case = case
         self.weights = {name: _tensor(value) for name, value in case.weights.items()}
         shapes = {name: value.shape for name, value in case.weights.items()}
+        for name, tie in case.tied.items():
+            shapes[name] = shapes[tie.weight][:: -1 if tie.transposed else 1]
         self.layers = {
             node.name: _built(
                 entry(LAYERS, node.op, "op"),
@@ -59,18 +62,22 @@ class _Replay:
         self.loss = entry(LOSSES, case.loss, "loss")(dtype=dtype) if case.loss else None
         self.updater = case.optimizer and KerasUpdater(case.optimizer, case.optimizer_state())
         self.previous: Named = {}
+        self.accumulating = False
 
     def step(self, step: Step) -> Named:
         if self.case.nodes:
             tensors = self._passes(step)
-            gradients = {name: tensors.get(with_role(name, "grad")) for name in self.weights}
+            if self.accumulating:
+                sums = (name for name in self.previous if role_of(name) == "grad")
+                tensors |= {name: self.previous[name] + tensors[name] for name in sums}
+            gradients = {weight_of(k): v for k, v in tensors.items() if role_of(k) == "grad"}
         else:
             tensors = {}
             gradients = {name: _tensor(g) for name, g in self.case.gradients(step).items()}
         if self.updater and step.learning_rate is not None:
-            tensors |= self.updater.step(gradients, step.learning_rate)
+            tensors |= self.weights | self.updater.step(gradients, step.learning_rate)
             self.weights = {name: tensors[name] for name in self.weights}
-        self.previous = tensors
+        self.previous, self.accumulating = tensors, step.accumulate
         return tensors
 
     def _passes(self, step: Step) -> Named:
@@ -87,7 +94,15 @@ class _Replay:
         return tensors
 
     def _forward(self, step: Step, given: Named, watch: Watch) -> tuple[list[Tensor], Named]:
-        weights = {k: watch(with_role(k, "grad"), v) for k, v in self.weights.items()}
+        absent = absent_gradients(self.case, step)
+
+        def watched(name: str, tensor: Tensor) -> Tensor:
+            return tensor if name in absent else watch(name, tensor)
+
+        weights = {k: watched(with_role(k, "grad"), v) for k, v in self.weights.items()}
+        for name, tie in self.case.tied.items():
+            weight = weights[tie.weight]
+            weights[name] = ops.transpose(weight) if tie.transposed else weight
         states = {
             k: ops.stop_gradient(v) for k, v in carried(self.case, step, self.previous).items()
         }
@@ -99,7 +114,7 @@ class _Replay:
             inputs |= {port: engine.copy(tensors[name]) for port, name in node.sources.items()}
             for port in inputs:
                 if op.inputs[port].differentiable:
-                    inputs[port] = watch(f"{node.name}/dx/{port}", inputs[port])
+                    inputs[port] = watched(f"{node.name}/dx/{port}", inputs[port])
             inputs |= select(states, node.name, "input")
             own = select(weights, node.name, "weight")
             outputs = self.layers[node.name](inputs, own, step.mode == "train")

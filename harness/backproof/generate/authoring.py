@@ -52,13 +52,23 @@ def step(
     carry: bool = False,
     checked: bool = True,
     same_as: int | None = None,
+    no_grad: Sequence[str] = (),
+    accumulate: bool = False,
 ) -> StepDraft:
     """A step with its given tensors. `same_as` draws the data of the step with that number.
 
     Masks, the label, and the gradients of an optimizer case are drawn unless they are given.
+    The weights in `no_grad` get no gradient. A step that `accumulate`s has no learning rate.
     """
     rate = None if learning_rate is None else _rounded(learning_rate)
-    spec = StepSpec(mode=mode, learning_rate=rate, carry=carry, checked=checked)
+    spec = StepSpec(
+        mode=mode,
+        learning_rate=rate,
+        carry=carry,
+        checked=checked,
+        no_grad=tuple(no_grad),
+        accumulate=accumulate,
+    )
     return StepDraft(spec, dict(tensors or {}), same_as)
 
 
@@ -78,13 +88,16 @@ def case(
     placements: Mapping[str, Sequence[str | None]] | None = None,
     masters: bool = False,
     shared: bool = False,
+    tied: Mapping[str, str] | None = None,
+    frozen: Sequence[str] = (),
 ) -> Case:
     """Build a case and validate it. All its numbers are rounded to float32.
 
     Each tensor's data comes from a seed made of the id, the step and the tensor's name. The
     nodes' weights are drawn unless `initial` gives them, by name or by glob. An optimizer case
     names its weights there, and any slots to resume from. `masters` gives each weight that is
-    not in `float32` a master copy.
+    not in `float32` or `frozen` a master copy. `tied` maps a weight to the one that is used in
+    its place, whose name ends in `.T` if it is to be transposed.
     """
     try:
         fields = {
@@ -97,6 +110,11 @@ def case(
             "mesh": mesh or {},
             "placements": placements or {},
             "shared": shared,
+            "tied": {
+                name: {"weight": owner.removesuffix(".T"), "transposed": owner.endswith(".T")}
+                for name, owner in (tied or {}).items()
+            },
+            "frozen": frozen,
         }
         spec = msgspec.convert(fields, Spec)
         timeline = msgspec.convert(
@@ -111,14 +129,17 @@ def case(
             if nodes:
                 draw_graph_step(spec, source, weights)
             else:
-                draw_gradients(source, weights)
+                given = {k: v for k, v in weights.items() if k not in draft.spec.no_grad}
+                draw_gradients(source, given)
             tensors.append(source.finish())
         if nodes:
+            weights = {name: shape for name, shape in weights.items() if name not in spec.tied}
             state = draw_initial(id, initial or {}, weights)
     except (InvalidCase, ValueError, msgspec.ValidationError) as error:
         raise InvalidCase(f"invalid case {id!r}: {error}") from None
     if masters:
-        state |= {with_role(name, "master"): state[name] for name in weights if name not in float32}
+        copied = (name for name in weights if name not in (*float32, *frozen))
+        state |= {with_role(name, "master"): state[name] for name in copied}
     built = assemble(spec, state, tensors)
     plan(built)
     return built

@@ -9,8 +9,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from backproof.interface.tables import TableBackend, entry, updater_for
-from backproof.interface.walk import Named, forward_pass, run_steps
+from backproof.interface.walk import Accumulator, Named, forward_pass, run_steps, tied_weights
 from backproof.model.case import Case, Step, passed_on
+from backproof.model.gradients import unneeded
 from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.system.errors import Malformed, Unsupported
@@ -52,6 +53,10 @@ class AutogradBackend(TableBackend):
         layout, and hands back its gradient in another. None leaves either as it is."""
         return tensor
 
+    def transpose(self, matrix: Any) -> Any:
+        """For a tied weight that a node takes transposed. Gradients must flow through it."""
+        return matrix.T
+
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if case.mesh:
             raise Unsupported("no sharding")
@@ -77,7 +82,7 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
     functions = {node.name: entry(backend.ops, node.op, "op") for node in case.nodes}
     loss = entry(backend.losses, case.loss, "loss") if case.loss and trains else None
     ports = {node.name: OPS[node.op].inputs for node in case.nodes}
-    between = passed_on(case)
+    between, accumulator = passed_on(case), Accumulator(backend.accumulate)
 
     def apply(training: bool, node: Node, inputs: Named, weights: Named) -> Mapping[str, Any]:
         found = functions[node.name](node, training, **inputs, **weights)
@@ -91,7 +96,8 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
         return backend.lay_out(tensor, *layouts) if name in between and any(layouts) else tensor
 
     def forward(training: bool, given: Named) -> Named:
-        outputs = forward_pass(case, given, partial(apply, training))
+        tied = tied_weights(case, given, backend.transpose)
+        outputs = forward_pass(case, given | tied, partial(apply, training))
         if loss and "label" in given:
             outputs["loss"] = loss(outputs[f"{case.nodes[-1].name}/output/y"], given["label"])
         return outputs
@@ -119,9 +125,11 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
 
     def passes(step: Step, weights: Named, state: Named) -> tuple[Named, Named]:
         backward = trains and step.differentiates
-        variables = (*filter(differentiable, step.tensors), *weights) if backward else None
+        real, frozen = (*filter(differentiable, step.tensors), *weights), unneeded(case, step)
+        variables = tuple(name for name in real if name not in frozen) if backward else None
         tensors = dict(program(step.mode == "train", variables)(step.tensors | weights | state))
-        gradients = {name: tensors[gradient_of(name)] for name in weights if backward}
+        own = {name: tensors[gradient_of(name)] for name in variables or () if name in weights}
+        gradients = accumulator.total(step, own)
         # An optimizer may scale or clip its gradients in place, so they are read first.
         read = {gradient_of(k): np.array(backend.to_numpy(v)) for k, v in gradients.items()}
         return tensors | read, gradients

@@ -7,13 +7,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from backproof.interface.tables import TableBackend, entry, updater_for
-from backproof.interface.walk import Named, expect_mapping, forward_pass, run_steps
+from backproof.interface.walk import (
+    Accumulator,
+    Named,
+    expect_mapping,
+    forward_pass,
+    run_steps,
+    tied_weights,
+)
 from backproof.model.case import Case, Step
+from backproof.model.gradients import owner_of, unneeded, variables
 from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
-from backproof.tensors.names import qualify, select, with_role
+from backproof.tensors.names import gradient_of, parse, qualify, select, with_role
 from backproof.tensors.strides import laid_out
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]
@@ -22,6 +30,9 @@ Loss: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]
 
 class Layer:
     """One node. The object lives through all the steps of a case."""
+
+    frozen: frozenset[str] = frozenset()
+    """The inputs and weights whose gradients this step does not need. Set before `forward`."""
 
     def __init__(self, node: Node, dtype: str) -> None:
         self.node = node
@@ -59,9 +70,15 @@ class OpBackend(TableBackend):
         trains = self.scope == "training"
         layers = {node.name: self.make_layer(node, dtype) for node in case.nodes}
         loss = self.make_loss(case.loss, dtype) if case.loss and trains else None
+        accumulator = Accumulator(self.accumulate)
+        freezes = case.frozen or any(step.no_grad for step in case.steps)
 
         def passes(step: Step, weights: Tensors, state: Tensors) -> tuple[Tensors, Named]:
+            frozen = [parse(name) for name in unneeded(case, step)]
+            for name, layer in layers.items() if freezes else ():
+                layer.frozen = frozenset(one.tensor for one in frozen if one.node == name)
             given = step.tensors | weights | {name: _copy(value) for name, value in state.items()}
+            given |= tied_weights(case, weights, _transposed)
             tensors: Tensors = {}
             apply = partial(_forward, case, layers, step.mode == "train", tensors)
             outputs = forward_pass(case, given, apply)
@@ -71,10 +88,28 @@ class OpBackend(TableBackend):
                 value, dy = loss(_handed(case, y, outputs[y]), step.tensors["label"])
                 tensors["loss"] = _copy(value)
                 _add(case, seeds, with_role(y, "upstream"), dy)
-            backward = trains and step.differentiates
-            return tensors, _backward(case, step, layers, seeds, tensors) if backward else {}
+            if not (trains and step.differentiates):
+                return tensors, {}
+            uses = _backward(case, step, layers, seeds, tensors)
+            gradients = accumulator.total(step, _by_owner(case, uses, self.accumulate))
+            tensors |= {gradient_of(name): _copy(dense(g)) for name, g in gradients.items()}
+            return tensors, gradients
 
         yield from run_steps(case, passes, updater_for(self, case))
+
+
+def _transposed(matrix: Any) -> Array:
+    return np.asarray(matrix).T.copy()
+
+
+def _by_owner(case: Case, uses: Named, add: Callable[[Any, Any], Any]) -> Named:
+    """Sum the gradients of each weight's uses."""
+    sums: Named = {}
+    for name, gradient in uses.items():
+        owner = owner_of(case, name)
+        term = _transposed(gradient) if name != owner and case.tied[name].transposed else gradient
+        sums[owner] = add(sums[owner], term) if owner in sums else term
+    return sums
 
 
 def _add(case: Case, sums: Tensors, name: str, term: Array) -> None:
@@ -116,17 +151,21 @@ def _forward(
 def _backward(
     case: Case, step: Step, layers: Mapping[str, Layer], seeds: Tensors, tensors: Tensors
 ) -> dict[str, Gradient]:
-    """Add `dx` and `grad` to `tensors`, and return the gradients for the optimizer."""
+    """Add `dx` to `tensors`, and return the gradients of each node's weights."""
     gradients: dict[str, Gradient] = {}
+    frozen = unneeded(case, step)
     for node in reversed(case.nodes):
+        if frozen and variables(case, step, node) <= frozen:
+            continue
         ports = OPS[node.op].inputs
         given = step.inputs(node.name).keys() | node.sources.keys()
         found = layers[node.name].backward(select(seeds, node.name, "upstream"))
         expect_mapping(found, f"backward() of {node.op}", "gradients by input and weight name")
         for name, gradient in found.items():
+            if f"{node.name}/{'input' if name in ports else 'weight'}/{name}" in frozen:
+                continue
             if name not in ports:
                 gradients[f"{node.name}/weight/{name}"] = _copy(gradient)
-                tensors[f"{node.name}/grad/{name}"] = _copy(dense(gradient))
             elif name in given and ports[name].differentiable:
                 tensors[f"{node.name}/dx/{name}"] = _copy(dense(gradient))
                 if name in node.sources:

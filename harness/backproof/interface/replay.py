@@ -78,7 +78,7 @@ def _private(case: Case, dtype: str) -> Case:
     """A backend that pops an option must not change the case for the judge or the next dtype."""
     nodes = tuple(replace(n, options=dict(n.options), sources=dict(n.sources)) for n in case.nodes)
     rule = case.optimizer and replace(case.optimizer, options=dict(case.optimizer.options))
-    tables = {name: dict(getattr(case, name)) for name in ("strides", "mesh", "placements")}
+    tables = {name: dict(getattr(case, name)) for name in ("strides", "mesh", "placements", "tied")}
     return replace(prepare(case, dtype), nodes=nodes, optimizer=rule, **tables)
 
 

@@ -23,6 +23,10 @@ class TableBackend(Backend):
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
         return entry(self.optimizers, optimizer.kind, "optimizer")(optimizer, state)
 
+    def accumulate(self, total: Any, gradient: Any) -> Any:
+        """Add a weight's gradient to its sum so far. `total` may be changed in place."""
+        return total + gradient
+
 
 def updater_for(backend: TableBackend, case: Case) -> Updater | None:
     if case.optimizer and backend.scope == "training":

@@ -18,5 +18,8 @@ class Updater:
         self.state = state
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
-        """Update every weight and return the new state. Slots may be left out of it."""
+        """Update the weights and return the state of all. Slots may be left out of it.
+
+        With the feature `step.no_grad`, a weight that `gradients` lacks must stay as it is.
+        """
         raise NotImplementedError

@@ -29,8 +29,30 @@ def run_steps(case: Case, passes: Passes, updater: Updater | None) -> Iterator[N
             for name, parts in state.items():
                 expect_mapping(parts, f"step(), for {name},", "`weight` and any slots")
                 tensors |= {state_name(name, part): value for part, value in parts.items()}
-            weights = {name: parts["weight"] for name, parts in state.items()}
+            frozen = {name: value for name, value in weights.items() if name in case.frozen}
+            weights = {name: parts["weight"] for name, parts in state.items()} | frozen
+            tensors |= frozen
         yield tensors
+
+
+class Accumulator:
+    """Holds the weights' gradients from a step that accumulates until the next."""
+
+    def __init__(self, add: Callable[[Any, Any], Any]) -> None:
+        self.add, self.held = add, dict[str, Any]()
+
+    def total(self, step: Step, gradients: Named) -> Named:
+        sums = {k: self.add(self.held[k], v) if k in self.held else v for k, v in gradients.items()}
+        self.held = sums if step.accumulate else {}
+        return sums
+
+
+def tied_weights(case: Case, weights: Named, transpose: Callable[[Any], Any]) -> Named:
+    """The weights that stand for others, as their nodes take them."""
+    return {
+        name: transpose(weights[tie.weight]) if tie.transposed else weights[tie.weight]
+        for name, tie in case.tied.items()
+    }
 
 
 def within(

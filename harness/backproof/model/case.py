@@ -44,17 +44,25 @@ class Case(Spec, frozen=True, kw_only=True, eq=False):
         """The initial weights, under their full names."""
         return {k: v for k, v in self.initial.items() if role_of(k) == "weight"}
 
+    @property
+    def trained(self) -> Tensors:
+        """The initial weights that are not frozen."""
+        return {k: v for k, v in self.weights.items() if k not in self.frozen}
+
     def optimizer_state(self) -> dict[str, Tensors]:
-        """For each weight, its initial `weight` and any given `master` and slots."""
-        state: dict[str, Tensors] = {name: {} for name in self.weights}
+        """For each trained weight, its initial `weight` and any given `master` and slots."""
+        state: dict[str, Tensors] = {name: {} for name in self.trained}
         for name, value in self.initial.items():
-            state[weight_of(name)][parse(name).part or role_of(name)] = value
+            if name not in self.frozen:
+                state[weight_of(name)][parse(name).part or role_of(name)] = value
         return state
 
     def gradients(self, step: Step) -> dict[str, Gradient]:
         """The gradients that a step of an optimizer case gives, under their weights' names."""
         given: dict[str, Gradient] = {}
         for name, weight in self.weights.items():
+            if name in step.no_grad:
+                continue
             values = step.tensors[with_role(name, "grad")]
             rows = step.tensors.get(with_role(name, "rows"))
             given[name] = values if rows is None else SparseRows(rows, values, weight.shape)
@@ -92,6 +100,10 @@ def passed_on(case: Case) -> set[str]:
 def has_empty_tensors(case: Case) -> bool:
     given = (case.initial, *(step.tensors for step in case.steps))
     return any(not value.size for tensors in given for value in tensors.values())
+
+
+def has_masters(case: Case) -> bool:
+    return any(role_of(name) == "master" for name in case.initial)
 
 
 def spec_of(case: Case) -> Spec:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from backproof.model.case import Case, has_empty_tensors, passed_on
+from backproof.model.case import Case, has_empty_tensors, has_masters, passed_on
 from backproof.model.options import without_defaults
 from backproof.model.spec import Node, Optimizer, Spec
 from backproof.system.errors import Unsupported
@@ -56,6 +56,8 @@ def features_of(case: Case) -> set[str]:
         features.update(_added(node.op, plain["options"] | dict.fromkeys([*ports, *node.sources])))
     if case.optimizer:
         features.update(_added(*spec["optimizer"]))
+    if case.nodes and has_masters(case):
+        features.add("case.masters")
     return features | set(_array_features(case))
 
 

@@ -42,7 +42,10 @@ class Golden:
 
     def judged_in(self, tensor: str, dtype: str) -> str:
         """The dtype whose tolerance a tensor gets in a run."""
-        return self.float32_as if dtype == "float32" else self.case.dtype_of(tensor, dtype)
+        if dtype == "float32":
+            return self.float32_as
+        # A model's masters and slots are float32, but as inexact as the gradients that move them.
+        return dtype if self.case.nodes else self.case.dtype_of(tensor, dtype)
 
     @cached_property
     def survey(self) -> Survey:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from backproof.model.case import Case, Step, carried_ports
+from backproof.model.gradients import absent_gradients, check_frozen_and_tied, check_step_gradients
 from backproof.model.limits import check_parts, check_spec, count_elements
 from backproof.model.options import rule_of
 from backproof.model.placement import check_placements, placement_tensors
@@ -15,6 +16,7 @@ from backproof.model.validity import (
     check_inputs,
     check_references,
     check_step,
+    check_weights,
 )
 from backproof.ops.declaration import Op, Shapes
 from backproof.system.errors import InvalidCase
@@ -48,16 +50,18 @@ def survey(case: Case) -> Survey:
         check_spec(case)
         check_parts(case)
         ops = check_graph(case)
+        check_frozen_and_tied(case)
         update = _plan_update(case)
         plans: list[StepPlan] = []
         known: dict[object, tuple[StepPlan, int]] = {}
         elements = 0
         for number, step in enumerate(case.steps):
             try:
+                check_step_gradients(case, step, number)
                 check_step(case, step, number)
                 # Long optimizer runs repeat one signature, but indices need a look every time.
                 key = [(k, v.shape, is_integer(v) and v.tobytes()) for k, v in step.tensors.items()]
-                signature = (step.mode, step.updates, *key)
+                signature = (step.mode, step.updates, step.no_grad, *key)
                 if signature not in known:
                     known[signature] = _plan_step(case, step, ops, update)
                 planned, size = known[signature]
@@ -94,13 +98,13 @@ def _plan_update(case: Case) -> StepPlan:
     update: StepPlan = {}
     for name, weight in case.weights.items():
         try:
-            slots = rule.slot_shapes(weight.shape) if rule else {}
+            slots = rule.slot_shapes(weight.shape) if rule and name not in case.frozen else {}
         except ValueError as error:
             raise InvalidCase(f"{name}: {error}") from None
         for slot, shape in slots.items():
             update[state_name(name, slot)] = Declared(shape, ROLES["slot"].required)
         master = with_role(name, "master")
-        if master in case.initial and not case.nodes and name not in case.float32:
+        if master in case.initial and name not in (*case.float32, *case.frozen):
             update[master] = Declared(weight.shape)
         update[name] = Declared(weight.shape)
     for name, value in case.initial.items():
@@ -128,7 +132,10 @@ def _plan_step(
         check_given(name, value, passes.takes, integer=name in passes.indices)
     check_placements(case, step)
     planned = {k: Declared(v.shape) for k, v in placement_tensors(case, step).items()}
-    planned |= passes.forward | (passes.backward if step.differentiates else {})
+    planned |= passes.forward
+    if step.differentiates:
+        absent = absent_gradients(case, step)
+        planned |= {k: v for k, v in passes.backward.items() if k not in absent}
     planned |= update if step.updates else {}
     held = [(k, v.shape) for k, v in (case.initial | step.tensors).items()]
     held += passes.workspace.items()
@@ -145,12 +152,9 @@ def _plan_graph(case: Case, step: Step, ops: Mapping[str, Op]) -> _Passes:
         seeded = step.upstream(node.name) or (node is case.nodes[-1] and "label" in step.tensors)
         if step.differentiates and not seeded and node.name not in inner:
             raise InvalidCase(f"no gradient reaches node {node.name}")
-        if missing := [name for name in own.weights if name not in case.initial]:
-            raise InvalidCase(f"{missing[0]} is missing")
         joined = _Passes(*map(operator.or_, whole, own))
         whole = joined._replace(backward=own.backward | whole.backward)
-    for name, value in case.weights.items():
-        check_given(name, value, whole.weights, integer=False)
+    check_weights(case, whole.weights)
     if case.loss:
         whole.takes["label"] = known[f"{case.nodes[-1].name}/output/y"]
         whole.forward.update({"loss": Declared(())} if "label" in step.tensors else {})
@@ -186,6 +190,8 @@ def _plan_node(
 def _plan_given_gradients(case: Case, step: Step) -> _Passes:
     takes, indices = {}, set()
     for name, weight in case.weights.items():
+        if name in step.no_grad:
+            continue
         grad, rows = with_role(name, "grad"), with_role(name, "rows")
         if grad not in step.tensors:
             raise InvalidCase(f"{grad} is missing")

@@ -46,6 +46,13 @@ class Optimizer(Plain, frozen=True):
         _require(self.kind, self.options, allowed)
 
 
+class Tie(Plain, frozen=True):
+    """The weight that a node uses in place of one of its own."""
+
+    weight: str
+    transposed: bool
+
+
 class StepSpec(Plain, frozen=True, kw_only=True):
     mode: Literal["train", "infer"] = "train"
     learning_rate: float | None = None
@@ -53,6 +60,10 @@ class StepSpec(Plain, frozen=True, kw_only=True):
     """Recurrent nodes start from the previous step's final states, which count as constants."""
     checked: bool = True
     """The golden stores this step. Long cases store only some."""
+    no_grad: tuple[str, ...] = ()
+    """Weights without a gradient in this step. The update leaves them and their state alone."""
+    accumulate: bool = False
+    """There is no update, and the next step adds its weights' gradients to this step's."""
 
 
 class Spec(Plain, frozen=True, kw_only=True):
@@ -75,3 +86,7 @@ class Spec(Plain, frozen=True, kw_only=True):
     """For a sharded input or weight, the mesh axis that splits each of its axes, or null."""
     shared: bool = False
     """Nothing is copied between the nodes, or between the last one and the loss."""
+    tied: dict[str, Tie] = {}
+    """Weights that are another weight, whose gradient is then the sum over all its uses."""
+    frozen: tuple[str, ...] = ()
+    """Weights and given inputs that never get a gradient. The optimizer is not given them."""

@@ -42,7 +42,7 @@ def check_graph(case: Case) -> dict[str, Op]:
 
 def check_step(case: Case, step: Step, number: int) -> None:
     updates = case.optimizer is not None and (step.differentiates or not case.nodes)
-    if updates != step.updates:
+    if (updates and not step.accumulate) != step.updates:
         raise InvalidCase("a step has a learning rate if, and only if, it updates the weights")
     if step.learning_rate is not None and not 0 <= step.learning_rate < math.inf:
         raise InvalidCase(f"the learning rate {step.learning_rate} is negative or not finite")
@@ -90,6 +90,17 @@ def check_given(name: str, value: Array, allowed: Mapping[str, Shape], *, intege
         raise InvalidCase("the label is empty, and the loss would be a mean of nothing")
     if is_integer(value) != integer:
         raise InvalidCase(f"{name} must hold {'integers' if integer else 'floating-point values'}")
+
+
+def check_weights(case: Case, shapes: Mapping[str, Shape]) -> None:
+    """`shapes` are those that the nodes declare."""
+    weights = case.weights
+    for name, tie in case.tied.items():
+        weights[name] = weights[tie.weight].T if tie.transposed else weights[tie.weight]
+    if missing := [name for name in shapes if name not in weights]:
+        raise InvalidCase(f"{missing[0]} is missing")
+    for name, value in weights.items():
+        check_given(name, value, shapes, integer=False)
 
 
 def check_references(case: Case, plans: Iterable[Iterable[str]]) -> None:

@@ -47,8 +47,9 @@ class GraphRun(AutogradBackend):
     ) -> tuple[Values, Values]:
         leaves = {name: value.detach().requires_grad_() for name, value in primals.items()}
         outputs = function(leaves)
-        seeded = [outputs[name] for name in upstream]
-        found = torch.autograd.grad(seeded, leaves, [*upstream.values()], materialize_grads=True)
+        names = [name for name in upstream if outputs[name].requires_grad]
+        seeded, seeds = [outputs[name] for name in names], [upstream[name] for name in names]
+        found = torch.autograd.grad(seeded, leaves, seeds, materialize_grads=True)
         return {name: value.detach() for name, value in outputs.items()}, found
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:

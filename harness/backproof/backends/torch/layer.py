@@ -77,13 +77,19 @@ class TorchLayer(Layer):
     def watch(self, given: Values) -> Values:
         ports = self.op.inputs
         real = (name for name in given if name not in ports or ports[name].differentiable)
-        self.leaves |= {name: given[name].requires_grad_() for name in real}
+        self.leaves |= {
+            name: given[name].requires_grad_() for name in real if name not in self.frozen
+        }
         return given
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.leaves = {}
         self.laid_out = self.prepare(self.watch(self.tensors(weights)), training)
         self.module.load_state_dict(self.laid_out)
         self.module.zero_grad()
+        for name, parameter in self.module.named_parameters():
+            # Autograd then asks the kernel for only some of its gradients.
+            parameter.requires_grad_(not self.frozen or self.laid_out[name].requires_grad)
         with torch.set_grad_enabled(training):
             self.outputs = self.call(self.watch(self.tensors(inputs)))
         return {name: to_array(value) for name, value in self.outputs.items()}
