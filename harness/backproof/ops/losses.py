@@ -1,6 +1,15 @@
-"""The losses. Each takes the last node's `y` and a label of the same shape."""
+"""A case's `loss`, which takes the last node's `y` and a label, and what the loss ops share."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeAlias
+
+from backproof.ops.declaration import doc
+
+Reduction: TypeAlias = Annotated[
+    Literal["mean", "sum", "none"], doc("Whether `y` is the terms' mean, their sum, or the terms.")
+]
+LabelSmoothing: TypeAlias = Annotated[
+    float, doc("The share `s` of each target that is spread evenly over the classes.", ge=0, le=1)
+]
 
 
 class Loss(NamedTuple):

@@ -1,9 +1,36 @@
-"""Each loss returns its value and its gradient with respect to `y`."""
+"""What the loss ops share, and each `loss` of a case, which returns its value and `dy`."""
+
+from typing import TypeVar
 
 import numpy as np
 
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.backends.numpy.layer import NumpyLayer
+from backproof.ops.cross_entropy import CrossEntropy
+from backproof.ops.pointwise_losses import PointwiseLoss
 from backproof.tensors.arrays import Array
+
+L = TypeVar("L", bound=CrossEntropy | PointwiseLoss)
+
+
+class Reduced(NumpyLayer[L]):
+    """y = sum(terms) / denominator, or the terms themselves."""
+
+    def mean_denominator(self) -> Array | int:
+        raise NotImplementedError
+
+    def reduce(self, terms: Array) -> Array:
+        # A mean of nothing is 0.
+        self.denominator = (
+            1 if self.op.reduction in ("sum", "none") else self.mean_denominator() or 1
+        )
+        if self.op.reduction == "none":
+            return terms
+        return self.fp.sum(terms.ravel() / self.denominator)
+
+    def reduce_back(self, dy: Array) -> Array:
+        """The gradient of each term, or one that they share."""
+        return self.fp.round(np.asarray(dy / self.denominator))
 
 
 def mse(y: Array, label: Array, fp: Arithmetic) -> tuple[Array, Array]:
