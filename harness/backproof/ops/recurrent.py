@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from backproof.ops.activations import Activation
+from backproof.ops.activations import CellActivation
 from backproof.ops.declaration import SEQUENCE, Op, Shapes, Tensor, doc, shape_of
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
@@ -47,7 +47,7 @@ class Recurrent(Op, frozen=True, kw_only=True):
         bool, doc("If false, `y` is the top layer's final `h`, its directions joined.")
     ] = True
     biases: Annotated[Literal[0, 1, 2], doc("None; `bias`; or `recurrent_bias` too.")] = 1
-    activation: Annotated[Activation, doc("`f` in the equations.")] = "tanh"
+    activation: Annotated[CellActivation, doc("`f` in the equations.")] = "tanh"
     dropout: Annotated[float, doc("Rate of dropout between layers.", ge=0, lt=1)] = 0.0
     recurrent_dropout: Annotated[
         float, doc("Rate of dropout on the state where it meets `U`.", ge=0, lt=1)
@@ -161,7 +161,7 @@ class RNN(Recurrent, frozen=True, kw_only=True):
 
 
 class Gated(Recurrent, frozen=True, kw_only=True):
-    gate_activation: Annotated[Activation, doc("`s` in the equations.")] = "sigmoid"
+    gate_activation: Annotated[CellActivation, doc("`s` in the equations.")] = "sigmoid"
 
 
 class LSTM(Gated, frozen=True, kw_only=True):

@@ -1,12 +1,15 @@
-"""Activations and their derivatives."""
+"""Activations and their derivatives, and the ops that apply one alone."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from backproof.backends.numpy.arithmetic import Arithmetic
-from backproof.tensors.arrays import Array
+from backproof.backends.numpy.layer import NumpyLayer
+from backproof.ops import activations as ops
+from backproof.tensors.arrays import Array, Tensors
 
 
 class Activation(NamedTuple):
@@ -34,4 +37,127 @@ def activation(name: str, fp: Arithmetic) -> Activation:
         ),
         "hard_sigmoid": hard_sigmoid(6),
         "hard_sigmoid_fifth": hard_sigmoid(5),
+        "gelu": gelu(fp),
+        "gelu_tanh": gelu_tanh(fp),
+        "silu": silu(fp),
+        "softplus": softplus(fp),
+        "elu": elu(fp, 1.0),
+        "leaky_relu": leaky_relu(fp, ops.NEGATIVE_SLOPE),
     }[name]
+
+
+def gelu(fp: Arithmetic) -> Activation:
+    def slope(z: Array, y: Array) -> Array:
+        density = fp.exp(-fp.round(z * z / 2)) / math.sqrt(2 * math.pi)
+        return fp.normal_cdf(z) + fp.round(z * density)
+
+    return Activation(lambda z: fp.round(z * fp.normal_cdf(z)), slope)
+
+
+def gelu_tanh(fp: Arithmetic) -> Activation:
+    c, a = math.sqrt(2 / math.pi), 0.044715
+
+    def tanh(z: Array) -> Array:
+        return fp.tanh(c * (z + a * z**3))
+
+    def slope(z: Array, y: Array) -> Array:
+        t = tanh(z)
+        return (1 + t) / 2 + z * (1 - t * t) / 2 * c * (1 + 3 * a * z * z)
+
+    return Activation(lambda z: fp.round(z * (1 + tanh(z)) / 2), slope)
+
+
+def silu(fp: Arithmetic) -> Activation:
+    def slope(z: Array, y: Array) -> Array:
+        s = fp.sigmoid(z)
+        return s + z * s * (1 - s)
+
+    return Activation(lambda z: fp.round(z * fp.sigmoid(z)), slope)
+
+
+def softplus(fp: Arithmetic) -> Activation:
+    return Activation(
+        lambda z: fp.round(np.maximum(z, 0) + fp.log(fp.round(1 + fp.exp(-abs(z))))),
+        lambda z, y: fp.sigmoid(z),
+    )
+
+
+def elu(fp: Arithmetic, alpha: float) -> Activation:
+    def left(z: Array) -> Array:
+        return alpha * fp.exp(np.minimum(z, 0))
+
+    # A kernel may keep only `y`, and take the slope on the left as `y + alpha`.
+    return Activation(
+        lambda z: fp.round(np.where(z > 0, z, left(z) - alpha)),
+        lambda z, y: np.where(fp.sign(z) > 0, 1, y + alpha),
+    )
+
+
+def leaky_relu(fp: Arithmetic, negative_slope: float, at_zero: str | None = None) -> Activation:
+    def slope(z: Array, y: Array) -> Array:
+        right = fp.sign(z) >= 0 if at_zero == "right" else fp.sign(z) > 0
+        return np.where(right, np.ones_like(z), negative_slope)
+
+    return Activation(lambda z: fp.round(np.maximum(z, negative_slope * z)), slope)
+
+
+class Activate(NumpyLayer[ops.Activate]):
+    def function(self) -> Activation:
+        if self.op.function == "leaky_relu":
+            return leaky_relu(self.fp, self.op.negative_slope, self.op.slope_at_zero)
+        if self.op.function == "elu":
+            return elu(self.fp, self.op.alpha)
+        return activation(self.op.function, self.fp)
+
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.f, self.x = self.function(), inputs["x"]
+        self.y = self.f.value(self.x)
+        return {"y": self.y}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        return {"x": self.fp.round(upstream["y"] * self.f.slope(self.x, self.y))}
+
+
+class Softmax(NumpyLayer[ops.Softmax]):
+    def total(self, terms: Array) -> Array:
+        return np.expand_dims(self.fp.sum(terms, self.op.axis), self.op.axis)
+
+    def shifted(self, x: Array) -> Array:
+        """A shift changes nothing but keeps `exp` from overflowing."""
+        return self.fp.round(x - x.max(self.op.axis, keepdims=True))
+
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        fp, z = self.fp, self.shifted(inputs["x"])
+        e = fp.exp(z)
+        total = self.total(e)
+        self.y = fp.round(z - fp.log(total) if self.op.log else e / total)
+        return {"y": self.y}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        fp, y, dy = self.fp, self.y, upstream["y"]
+        if self.op.log:
+            return {"x": fp.round(dy - fp.exp(y) * self.total(dy))}
+        return {"x": fp.round(y * (dy - self.total(fp.round(dy * y))))}
+
+
+class GLU(NumpyLayer[ops.GLU]):
+    def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
+        self.f, self.packed = activation(self.op.function, self.fp), "other" not in inputs
+        self.order = -1 if self.op.packed == "gate_last" else 1
+        if self.packed:
+            self.z, self.other = np.split(inputs["x"], 2, axis=-1)[:: self.order]
+        else:
+            self.z, self.other = inputs["x"], inputs["other"]
+        self.gate = self.f.value(self.z)
+        return {"y": self.fp.round(self.gate * self.other)}
+
+    def backward(self, upstream: Tensors) -> Tensors:
+        fp, dy = self.fp, upstream["y"]
+        dz = fp.round(fp.round(dy * self.other) * self.f.slope(self.z, self.gate))
+        dother = fp.round(dy * self.gate)
+        if self.packed:
+            return {"x": np.concatenate([dz, dother][:: self.order], axis=-1)}
+        return {"x": dz, "other": dother}
+
+
+TABLE = {"activation": Activate, "softmax": Softmax, "glu": GLU}
