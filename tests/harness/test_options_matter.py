@@ -36,6 +36,7 @@ SHAPE_ONLY = {
     *((kind, "units") for kind in ("dense", "weightnorm_dense", "lstm", "gru")),
     *((kind, "bias") for kind in ("dense", "weightnorm_dense", "hsigmoid")),
     *product(("conv", "conv_transpose"), ("filters", "kernel_size", "bias")),
+    *product(("layer_norm", "rms_norm", "group_norm", "batch_norm"), ("scale", "bias")),
     ("hsigmoid", "tree"),
     ("row_conv", "context"),
     ("embedding", "rows"),
