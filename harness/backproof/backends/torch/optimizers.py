@@ -1,5 +1,6 @@
 """Each update rule's arguments and slots in `torch.optim`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -68,11 +69,18 @@ class Adam(Decoupling):
     has_fused = True
 
     def arguments(self) -> dict[str, Any]:
-        if self.rule.epsilon_placement != "corrected":
-            raise Unsupported("PyTorch's Adam adds epsilon to the corrected root")
         if self.rule.amsgrad == "corrected":
             raise Unsupported("PyTorch's AMSGrad keeps the maximum of the raw v")
         return _moments(self.rule) | {"amsgrad": self.rule.amsgrad == "raw"}
+
+    def schedule(self, learning_rate: float) -> dict[str, float]:
+        """sqrt(v / c2) + epsilon / sqrt(c2) is the corrected form of sqrt(v) + epsilon."""
+        settings = super().schedule(learning_rate)
+        if self.rule.epsilon_placement == "uncorrected":
+            parameter = next(iter(self.parameters.values()))
+            t = int(self.engine.state[parameter].get("step", 0)) + 1
+            settings["eps"] = self.rule.epsilon / math.sqrt(1 - self.rule.beta2**t)
+        return settings
 
 
 class SparseAdam(TorchUpdater):

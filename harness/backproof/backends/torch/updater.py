@@ -73,6 +73,10 @@ class TorchUpdater(Updater):
             raise Unsupported("PyTorch decouples weight decay only in Adam and NAdam")
         return {"weight_decay": self.rule.l2}
 
+    def schedule(self, learning_rate: float) -> dict[str, float]:
+        """The settings that change from step to step."""
+        return {"lr": learning_rate}
+
     def counters(self) -> dict[str, torch.Tensor]:
         """The scalars in a parameter's state after `initial_step` updates."""
         return {"step": torch.tensor(float(self.rule.initial_step))}
@@ -132,7 +136,7 @@ class TorchUpdater(Updater):
         if self.clips:
             self.scaler.unscale_(self.engine)
             self.clip()
-        self.engine.param_groups[0]["lr"] = learning_rate
+        self.engine.param_groups[0].update(self.schedule(learning_rate))
         with self.scalar_precision():
             self.scaler.step(self.engine)
         self.scaler.update()
