@@ -55,6 +55,15 @@ def test_any_change_fails_the_gate(case, status, reason):
     assert reason in report.failures[0].reason
 
 
+@pytest.mark.parametrize("status", ["pass", "fail", "unsupported"])
+def test_a_case_that_an_upgrade_lets_a_built_in_backend_run_is_not_gated(status):
+    entry = '[[expect]]\ncases = "gru/reverse"\nstatus = "unsupported"\nreason = "{}"'
+    withdrawn = entry.format("backend says: PyTorch's Adam adds epsilon to the corrected root")
+    report = run({"gru/reverse": status})
+    assert gate(withdrawn, report).verdict == "conforms"
+    assert (gate(entry.format("ours"), report).verdict == "conforms") == (status == "unsupported")
+
+
 def test_an_entry_for_one_dtype_does_not_cover_another():
     assert gate(ENTRY + 'dtypes = "float16"', run(REVERSED)).verdict == "fails"
 
