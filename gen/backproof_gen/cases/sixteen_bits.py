@@ -19,13 +19,13 @@ from backproof_gen import Draw, case, node, step
 from backproof_gen.cases import optimizers
 from backproof_gen.cases.optimizers import GUARD, RATES, SHORT, row
 
-KINKED = ("relu", "hard_sigmoid", "hard_sigmoid_fifth")
+KINKED = ("relu", "leaky_relu", "hard_sigmoid", "hard_sigmoid_fifth")
 ACTIVATIONS = ("sigmoid", "softsign", *KINKED)
 WINDOW = {"filters": 3, "kernel_size": (2,)}
 
 # op: the shape of x, its options, and the activations that it needs a case for
 FEEDFORWARD: dict[str, tuple[Shape, dict[str, Any], Sequence[str]]] = {
-    "dense": ((6, 3), {"units": 5}, ("relu",)),
+    "dense": ((6, 3), {"units": 5}, ("relu", "leaky_relu")),
     "weightnorm_dense": ((6, 4), {"units": 3}, ACTIVATIONS),
     "conv": ((2, 5, 2), WINDOW, ACTIVATIONS),
     "conv_transpose": ((2, 4, 2), WINDOW, ACTIVATIONS),
