@@ -19,7 +19,7 @@ class ScaledByAllHeads(Attention):
 
 class PaddingSeen(Attention):
     def visible(self, inputs: Tensors) -> Array:
-        return super().visible({"key": inputs["key"]})
+        return super().visible({k: v for k, v in inputs.items() if k != "lengths"})
 
 
 FAULTS = (
@@ -33,7 +33,9 @@ FAULTS = (
         id="attention-scaled-by-all-heads",
         explanation="The scores are divided by the root of the number of features in all heads.",
         hint="Take the width after the split into heads: sqrt(features / heads).",
-        **injecting(ScaledByAllHeads, attention.Attention, lambda op: op.heads > 1),
+        **injecting(
+            ScaledByAllHeads, attention.Attention, lambda op: op.heads > 1 and not op.scale
+        ),
     ),
     Fault(
         id="attention-causal-flag-ignored",

@@ -11,18 +11,68 @@ class Attention(TorchLayer):
     op: ops.Attention
 
     def call(self, inputs: Values) -> Values:
+        op = self.op
         query, key, value = (
-            inputs[name].unflatten(-1, (self.op.heads, -1)).transpose(1, 2)
-            for name in ("query", "key", "value")
+            inputs[name].unflatten(-1, (op.heads // group, -1)).transpose(1, 2)
+            for name, group in (("query", 1), ("key", op.group), ("value", op.group))
         )
-        causal, mask = self.op.causal, None
-        if "lengths" in inputs:
-            keys = torch.arange(key.shape[2], device=self.device)
-            mask = keys < inputs["lengths"][:, None, None, None]
-            if causal:  # PyTorch takes a mask or `is_causal`, not both.
-                causal, mask = False, mask & (keys <= keys[:, None])
-        y = functional.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
+        # PyTorch takes a mask or `is_causal`, not both. The flag aligns at the top left.
+        plain = len(inputs) == 3 and not (op.window or op.softcap)
+        flag = op.causal and plain and op.alignment != "bottom_right"
+        mask = None if flag else self.visible(inputs)
+        if "bias" in inputs or "sinks" in inputs or op.softcap:
+            bias = inputs.get("bias", query.new_zeros(1, 1, 1, key.shape[2]))
+            mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
+        if "sinks" in inputs:  # A sink is one more key, of zeros, whose bias is the sink.
+            key, value = (functional.pad(x, (0, 0, 0, 1)) for x in (key, value))
+            columns = (
+                x.expand(*query.shape[:3], -1) for x in (mask, inputs["sinks"][:, None, None])
+            )
+            mask = torch.cat(list(columns), -1)
+        if op.softcap:
+            y = self.capped(query, key, value, mask, op.softcap)
+        else:
+            y = functional.scaled_dot_product_attention(
+                query, key, value, mask, is_causal=flag, scale=op.scale, enable_gqa=op.group > 1
+            )
         return {"y": y.transpose(1, 2).flatten(2)}
+
+    def visible(self, inputs: Values) -> torch.Tensor | None:
+        queries, keys = inputs["query"].shape[1], inputs["key"].shape[1]
+        j = torch.arange(keys, device=self.device)
+        t = torch.arange(queries, device=self.device)[None, None, :, None]
+        length = inputs["lengths"][:, None, None, None] if "lengths" in inputs else keys
+        if self.op.alignment == "bottom_right":
+            t = t + length - queries
+        masks = [j < length] if "lengths" in inputs else []
+        if self.op.causal:
+            masks.append(j <= t)
+        if self.op.window:
+            masks += [j >= t - self.op.window[0], j <= t + self.op.window[1]]
+        if "mask" in inputs:
+            masks.append(inputs["mask"].bool())
+        if "boundaries" in inputs:
+            starts = inputs["boundaries"][:, None, None, None]
+            masks.append((t[..., None] >= starts).sum(-1) == (j[:, None] >= starts).sum(-1))
+        seen = None
+        for mask in masks:
+            seen = mask if seen is None else seen & mask
+        return seen
+
+    def capped(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        bias: torch.Tensor,
+        softcap: float,
+    ) -> torch.Tensor:
+        """Only FlexAttention can cap the scores, and it has no backward pass on the CPU."""
+        key, value = (x.repeat_interleave(self.op.group, 1) for x in (key, value))
+        scores = query @ key.mT * (self.op.scale or query.shape[-1] ** -0.5)
+        scores = softcap * torch.tanh(scores / softcap) + bias
+        blind = scores.isneginf().all(-1, keepdim=True)
+        return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0) @ value
 
 
 class Biaffine(TorchLayer):
