@@ -112,6 +112,8 @@ def _values(kind: Any) -> str:
         return (
             "list of pairs" if isinstance(kind.item_type, types.TupleType) else "list of integers"
         )
+    if isinstance(kind, types.TupleType):
+        return "pair of integers"
     names = {"IntType": "integer", "FloatType": "number", "BoolType": "boolean", "NoneType": "null"}
     return names[type(kind).__name__]
 

@@ -5,7 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from backproof.generate.noise import HardwareTanh, Jittered, NoisyArithmetic, noisy_replay
+from backproof.generate.noise import (
+    HardwareTanh,
+    Jittered,
+    NoisyArithmetic,
+    RoundedAngles,
+    noisy_replay,
+)
 from backproof.model.golden import Golden, encode_scales
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.dtypes import EPS, HALF
@@ -14,6 +20,7 @@ from backproof.tensors.names import unmastered
 RUNS = [*[NoisyArithmetic] * 4, *[Jittered] * 12]
 """The plain runs show errors that drift one way, which jitter would hide."""
 TANH_RUNS = [HardwareTanh] * 8
+ANGLE_RUNS = [RoundedAngles] * 8
 FLOOR, HALF_FLOOR = 2.0**-4, 2.0**-8
 """No element's scale is below this share of its tensor's."""
 
@@ -24,7 +31,9 @@ def with_element_scales(golden: Golden) -> Golden:
         dtype: _noise(golden, dtype, RUNS)
         for dtype in ("float32", *(dtype for dtype in HALF if dtype in golden.dtypes))
     }
-    tanh = _noise(golden, "float32", TANH_RUNS) if _may_call_tanh(golden) else None
+    calls = _calls(golden)
+    tanh = _noise(golden, "float32", TANH_RUNS) if "tanh" in calls else None
+    angles = _noise(golden, "float32", ANGLE_RUNS) if "angle" in calls else None
     codes: dict[str, dict[int, Tensors]] = {dtype: {} for dtype in golden.dtypes}
     for dtype, step in ((dtype, step) for dtype in codes for step in exact):
         codes[dtype][step] = {}
@@ -36,6 +45,8 @@ def with_element_scales(golden: Golden) -> Golden:
             scale = np.clip(scale, (HALF_FLOOR if dtype in HALF else FLOOR) * whole, whole)
             if dtype == "float32" and tanh:
                 scale = np.maximum(scale, tanh[step][name])
+            if dtype not in HALF and angles:
+                scale = np.maximum(scale, angles[step][name])
             codes[dtype][step][name] = encode_scales(scale.ravel(), whole)
     return replace(golden, element_scales=codes)
 
@@ -56,16 +67,21 @@ def _noise(golden: Golden, dtype: str, runs: Iterable[type[NoisyArithmetic]]) ->
     return noise
 
 
-def _may_call_tanh(golden: Golden) -> bool:
-    calls = []
+def _calls(golden: Golden) -> set[str]:
+    """Which of the primitives with runs of their own a kernel may call in this case."""
+    calls = set()
 
     class Watching(NoisyArithmetic):
+        def angle(self, z: Array) -> Array:
+            calls.add("angle")
+            return z
+
         def tanh(self, z: Array) -> Array:
-            calls.append(z)
+            calls.add("tanh")
             return super().tanh(z)
 
         def sigmoid(self, z: Array) -> Array:
             return np.asarray((1 + self.tanh(z / 2)) / 2)
 
     noisy_replay(golden.case, "float32", 0, Watching)
-    return bool(calls)
+    return calls

@@ -53,6 +53,9 @@ class HalfNoise(Arithmetic):
         error += x
         return np.asarray(error)
 
+    def angle(self, z: Array) -> Array:
+        return self.round(z, np.asarray(EPS["float32"] / EPS["float16"]))
+
     def either_sum(self, terms: Array, other_terms: Array) -> Array:
         return self.sum(self.round(other_terms), -1)
 
@@ -96,6 +99,9 @@ class WideNoise(HalfNoise):
 
     def log(self, z: Array) -> Array:
         return np.asarray(super().log(z) + self.errors.like(z))
+
+    def angle(self, z: Array) -> Array:
+        return self.round(z)
 
     def sin(self, z: Array) -> Array:
         return np.asarray(super().sin(z) + self.errors.like(z))

@@ -47,6 +47,10 @@ class NoisyArithmetic(Arithmetic):
     def rsqrt(self, z: Array) -> Array:
         return self.round(super().rsqrt(z) * (1 + self._fast_error(z)))
 
+    def angle(self, z: Array) -> Array:
+        """For the wider dtypes, see `RoundedAngles`."""
+        return z + z * self._fast_error(z) if self.dtype in HALF else z
+
     def sin(self, z: Array) -> Array:
         return self.round(super().sin(z) + self._fast_error(z))
 
@@ -116,6 +120,16 @@ class HardwareTanh(Jittered):
     def _error(self, z: Array) -> Array:
         bound = self.SHARE * np.minimum(self.RELATIVE * abs(np.tanh(z)), self.ABSOLUTE)
         return np.asarray(bound * (self.random.integers(0, 2, z.shape) * 2 - 1))
+
+
+class RoundedAngles(Jittered):
+    """An angle of 1,000 is off by 1,000 ulps of its sine in float32, but by none in 16 bits.
+
+    So this error stays out of a tensor's scale, which all dtypes share.
+    """
+
+    def angle(self, z: Array) -> Array:
+        return z + z * self._fast_error(z)
 
 
 def exact_inputs(case: Case) -> set[str]:

@@ -59,6 +59,10 @@ class Arithmetic:
     def rsqrt(self, z: Array) -> Array:
         return self.round(1 / np.sqrt(z))
 
+    def angle(self, z: Array) -> Array:
+        """An angle in float64. Kernels of 32 bits or fewer take it in float32, as noisy runs do."""
+        return z
+
     def sin(self, z: Array) -> Array:
         return self.round(np.sin(z))
 

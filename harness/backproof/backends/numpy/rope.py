@@ -34,7 +34,7 @@ class Rope(NumpyLayer[rope.Rope]):
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         fp, self.r = self.fp, self.op.rotated(inputs["x"].shape[2])
-        angles = self.angles(self.positions(inputs), self.frequencies(self.r))
+        angles = fp.angle(self.angles(self.positions(inputs), self.frequencies(self.r)))
         self.cos, self.sin = fp.load(fp.cos(angles)), fp.load(fp.sin(angles))
         return {"y": self.rotate(inputs["x"], self.cos, self.sin)}
 
