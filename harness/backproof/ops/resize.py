@@ -1,0 +1,59 @@
+"""Nearest and linear interpolation, over one, two or three spatial axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from backproof.ops.convolution import Sizes
+from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.traits import Trait
+from backproof.tensors.arrays import Shape
+
+
+class Resize(Op, frozen=True, kw_only=True):
+    """Takes each spatial axis in turn from `n` positions to `m`, without antialiasing.
+
+        half_pixel:     p = (i + 0.5) * n / m - 0.5
+        align_corners:  p = i * (n - 1) / (m - 1), or 0 if m is 1
+        asymmetric:     p = i * n / m
+
+        nearest:  y[i] = x[floor(p + 0.5)], but x[floor(p)] with asymmetric
+        linear:   y[i] = (1 - f) * x[floor(p)] + f * x[floor(p) + 1], with f = p - floor(p)
+
+    A position outside the input is read at the nearest edge. On two axes `linear` is bilinear.
+
+    Keras, JAX and PyTorch's `nearest-exact` and `align_corners=False` use `half_pixel`. PyTorch's
+    `nearest` is `asymmetric`.
+    """
+
+    size: Annotated[Sizes, doc("The output's `m` on each axis.", min_length=1, max_length=3)]
+    mode: Annotated[Literal["nearest", "linear"], doc("How the input is read.")] = "nearest"
+    coordinates: Annotated[
+        Literal["half_pixel", "align_corners", "asymmetric"],
+        doc("Where in the input an output lies."),
+    ] = "half_pixel"
+    channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
+
+    inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"))}
+    outputs: ClassVar = {"y": Tensor(("batch", "...", "channels"))}
+
+    def axes(self, name: str) -> tuple[str, ...]:
+        return ("batch", "channels", "...") if self.channels_first else super().axes(name)
+
+    def trait(self, name: str, default: Any) -> Trait | None:
+        rank = len(self.size)
+        return Trait(f"{rank}-D", rank == 2) if name == "size" else super().trait(name, default)
+
+    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+        return {"...": tuple(choose(range(1, 6)) for _ in self.size)}
+
+    def shapes(self, given: Mapping[str, Shape]) -> Shapes:
+        x = shape_of(given, "x", len(self.size) + 2)
+        y = (*x[:2], *self.size) if self.channels_first else (x[0], *self.size, x[-1])
+        return Shapes({"x": x}, {"y": y})
+
+    def workspace(self, shapes: Shapes) -> Shape:
+        """One axis may grow before another shrinks."""
+        return tuple(map(max, shapes.inputs["x"], shapes.outputs["y"]))
+
+
+TABLE = {"resize": Resize}
