@@ -55,8 +55,12 @@ def _levels(pattern: Pattern, high: float) -> Array:
 
 
 def draw_indices(pattern: Pattern, shape: Shape, seed: int, least: int, greatest: int) -> Array:
-    """The first is the least allowed, and the last the greatest."""
+    """Except in `choices`, the first is the least allowed, and the last the greatest."""
     count = min(greatest - least + 1, pattern.distinct or math.inf)
+    if pattern.kind == "choices":
+        ranks = random_words(seed, math.prod(shape[:-1]) * int(count), "<u4")
+        order = ranks.reshape(*shape[:-1], -1).argsort(kind="stable")
+        return np.asarray(greatest - order[..., : shape[-1]], np.int64)
     words = random_words(seed, math.prod(shape), "<u4").astype(np.int64)
     offsets = words * int(count) >> 32
     if pattern.kind == "zipf":

@@ -8,8 +8,11 @@ from backproof.model.spec import Plain, Spec
 
 
 class Pattern(Plain, frozen=True, kw_only=True):
-    kind: Literal["signed", "positive", "mask", "one_hot", "zipf"] = "signed"
-    """Indices are uniform over their range, or `zipf`: as rare as they are far from its start."""
+    kind: Literal["signed", "positive", "mask", "one_hot", "zipf", "choices"] = "signed"
+    """Indices are uniform over their range, or `zipf`: as rare as they are far from its start.
+
+    `choices` differ along the last axis, as the results of a top-k do.
+    """
     low: float = 0.0
     high: float | None = None
     """Magnitudes are uniform up to this. Unless it is set, it is 1, or a kernel's unit gain."""
