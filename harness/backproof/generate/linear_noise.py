@@ -11,7 +11,7 @@ import numpy as np
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.generate.drawing import seed_of
-from backproof.generate.noise import HardwareTanh, exact_inputs
+from backproof.generate.noise import HardwareTanh, chunk_sums, exact_inputs
 from backproof.generate.patterns import random_words
 from backproof.interface.replay import Replay, replay
 from backproof.model.case import Case, map_arrays
@@ -56,6 +56,9 @@ class HalfNoise(Arithmetic):
     def angle(self, z: Array) -> Array:
         return self.round(z, np.asarray(EPS["float32"] / EPS["float16"]))
 
+    def telescoped(self, x: Array, *terms: Array, rounded: bool = False) -> Array:
+        return x + chunk_sums(*terms, power=2) / 4 * self.errors.like(x) if rounded else x
+
     def either_sum(self, terms: Array, other_terms: Array) -> Array:
         return self.sum(self.round(other_terms), -1)
 
@@ -77,6 +80,12 @@ class WideNoise(HalfNoise):
 
     def sum(self, x: Array, axis: int = 0) -> Array:
         return self.round(x.sum(axis), _drift(x.shape[axis]))
+
+    def wide(self, x: Array) -> Array:
+        return self.round(x)
+
+    def telescoped(self, x: Array, *terms: Array, rounded: bool = False) -> Array:
+        return x + chunk_sums(*terms, power=1) / 4 * self.errors.like(x)
 
     def add_rows(self, sparse: SparseRows) -> Array:
         repeats = np.bincount(sparse.rows, minlength=sparse.shape[0])

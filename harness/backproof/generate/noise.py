@@ -12,6 +12,15 @@ from backproof.tensors.arrays import Array, is_integer
 from backproof.tensors.dtypes import EPS, HALF
 from backproof.tensors.names import role_of, with_role
 
+CHUNK = 64
+
+
+def chunk_sums(*terms: Array, power: int) -> Array:
+    """For each time step, the norm of all the terms in its chunk of a scan."""
+    powers = np.add.reduce([abs(term) ** power for term in terms])
+    sums = np.add.reduceat(powers, range(0, len(powers), CHUNK)) ** (1 / power)
+    return np.repeat(sums, CHUNK, 0)[: len(powers)]
+
 
 class NoisyArithmetic(Arithmetic):
     def __init__(self, dtype: str, random: np.random.Generator, direction: int) -> None:
@@ -21,6 +30,15 @@ class NoisyArithmetic(Arithmetic):
     def sum(self, x: Array, axis: int = 0) -> Array:
         """One term after another, which is less accurate than NumPy's pairwise sum."""
         return self.round(np.take(np.cumsum(x, axis), -1, axis) if x.size else x.sum(axis))
+
+    def wide(self, x: Array) -> Array:
+        return x + x * self._fast_error(x)
+
+    def telescoped(self, x: Array, *terms: Array, rounded: bool = False) -> Array:
+        error = chunk_sums(*terms, power=1) / 4
+        if rounded and self.dtype in HALF:
+            error = chunk_sums(*terms, power=2) / 4 * (self.eps / EPS["float32"])
+        return x + error * self._fast_error(x)
 
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         """Every other run rounds twice, as unfused kernels do. In a long run that drifts."""

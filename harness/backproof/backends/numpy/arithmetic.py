@@ -41,6 +41,17 @@ class Arithmetic:
         """A sum over the last axis that algebra gives in two ways. Noisy runs try both."""
         return self.sum(terms, -1)
 
+    def wide(self, x: Array) -> Array:
+        """A value that kernels keep in float32 whatever they store, such as a scan's state."""
+        return x
+
+    def telescoped(self, x: Array, *terms: Array, rounded: bool = False) -> Array:
+        """`x`, which a chunked scan gets from sums of `terms` over time, the first axis.
+
+        Most of those sums cancels, but not their errors. The terms may be `rounded` to 16 bits.
+        """
+        return x
+
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         return self.round(decay * old + new)
 
