@@ -94,9 +94,9 @@ def _ties() -> Iterator[Case]:
     rows: list[tuple[str, Shape, dict[str, Any]]] = [
         ("ties", (2, 3, 6, 5), RESNET | FIRST),
         ("ties-channels-last", (2, 4, 6, 3), {"kernel_size": (2, 2)}),
-        ("ties-split", (2, 3, 6, 5), CEIL | FIRST | {"ties": "split"}),
+        ("ties-shared", (2, 3, 6, 5), CEIL | FIRST | {"ties": "shared"}),
         ("global-ties", (2, 3, 2, 3), FIRST),
-        ("global-ties-split", (2, 6, 3), {"ties": "split"}),
+        ("global-ties-shared", (2, 6, 3), {"ties": "shared"}),
     ]
     for name, shape, options in rows:
         x = draw(Draw(kind="integer", low=-1, high=2), shape, seed_of("pool", name)) / 2

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any
 
 from backproof import Case
+from backproof.generate.drawing import draw, seed_of
 from backproof.tensors.arrays import Shape
 from backproof_gen import Draw, case, node, step
 from backproof_gen.cases.pool import FIRST
@@ -72,14 +73,24 @@ def _networks() -> Iterator[Case]:
             )
         ],
     )
+    shape, pads = (2, 3, 6, 5), ((1, 1), (1, 1))
+    mask = draw(Draw(kind="mask"), shape, seed_of("resize", "select"))
     yield case(
         "resize/then-conv-and-max-pool",
-        "A chain that a compiler may fuse, with nothing copied in between.",
+        "A chain that a compiler may fuse. Two masks select from the convolution or its maxima.",
         nodes=[
-            node("resize", size=(6, 8), mode="linear", **FIRST),
-            node("conv", filters=3, kernel_size=(3, 3), padding=((1, 1), (1, 1)), **FIRST),
-            node("pool", kernel_size=(2, 2), **FIRST),
+            node("resize", size=shape[2:], mode="linear", **FIRST),
+            node("conv", filters=3, kernel_size=(3, 3), padding=pads, **FIRST),
+            node("pool", kernel_size=(3, 3), strides=(1, 1), padding=pads, **FIRST),
+            node("dropout", "pooled", rate=0.0),
+            node("dropout", "plain", sources={"x": "conv/output/y"}, rate=0.0),
+            node("add", sources={"x": "plain/output/y", "other": "pooled/output/y"}),
         ],
         shared=True,
-        steps=[step({"resize/input/x": (2, 2, 3, 4), "pool/upstream/y": Draw()})],
+        steps=[
+            step(
+                {"resize/input/x": (2, 2, 4, 4), "add/upstream/y": Draw()}
+                | {"plain/input/mask": mask, "pooled/input/mask": 1 - mask}
+            )
+        ],
     )

@@ -25,7 +25,7 @@ def _whole(op: Pool, x: Tensor) -> Tensor:
 
 def _windows(op: Pool, x: Tensor) -> Tensor:
     window, sizes = (op.kernel_size, op.strides), tuple(x.shape[1:-1])
-    keras_has_it = not (op.ceil_mode or op.count_include_pad or op.ties == "split")
+    keras_has_it = not (op.ceil_mode or op.count_include_pad or op.ties == "shared")
     if isinstance(op.padding, str) and keras_has_it:
         return _pooled(op.mode, x, *window, op.padding)
     pads, overhangs = op.pads(sizes), tuple((0, more) for more in op.overhangs(sizes))

@@ -26,7 +26,7 @@ class Pool(Op, frozen=True, kw_only=True):
     over the padding's end is never counted.
 
     Where several positions hold the maximum, `first` gives the gradient to the first in row-major
-    order, as the pooling kernels of PyTorch, TensorFlow and JAX do. `split` shares it equally, as
+    order, as the pooling kernels of PyTorch, TensorFlow and JAX do. `shared` divides it equally, as
     a reduction such as `amax` or Keras's `GlobalMaxPooling2D` does.
     """
 
@@ -42,7 +42,7 @@ class Pool(Op, frozen=True, kw_only=True):
     ] = "valid"
     ceil_mode: Annotated[bool, doc("Whether a last window may hang over the end.")] = False
     count_include_pad: Annotated[bool, doc("Whether an average counts the padding.")] = False
-    ties: Annotated[Literal["first", "split"], doc("Which maxima get the gradient.")] = "first"
+    ties: Annotated[Literal["first", "shared"], doc("Which maxima get the gradient.")] = "first"
     channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
 
     inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"), exact=True)}

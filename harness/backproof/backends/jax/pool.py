@@ -20,11 +20,11 @@ def _whole(o: Pool, x: Any) -> Any:
     spatial = tuple(range(1, x.ndim - 1))
     if o.mode == "average":
         return x.mean(spatial, keepdims=True)
-    return x.max(spatial, keepdims=True) if o.ties == "split" else nn.max_pool(x, x.shape[1:-1])
+    return x.max(spatial, keepdims=True) if o.ties == "shared" else nn.max_pool(x, x.shape[1:-1])
 
 
 def _windows(o: Pool, x: Any) -> Any:
-    if o.ties == "split":
+    if o.ties == "shared":
         raise Unsupported("reduce_window gives a maximum's gradient to one position")
     sizes = x.shape[1:-1]
     pads, overhangs = o.pads(sizes), o.overhangs(sizes)

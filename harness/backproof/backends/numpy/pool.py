@@ -51,7 +51,7 @@ class Pool(NumpyLayer[pool.Pool]):
     def maxima(self, values: Array) -> Array:
         """The taps that share a maximum's gradient."""
         ranked = self.fp.compared(np.where(self.taps >= 0, values, -np.inf))
-        if self.op.ties == "split":
+        if self.op.ties == "shared":
             return np.asarray(ranked == ranked.max(-1, keepdims=True))
         return np.asarray(np.arange(ranked.shape[-1]) == ranked.argmax(-1, keepdims=True))
 

@@ -8,6 +8,8 @@ from torch.nn import functional
 from backproof.backends.torch.layer import TorchLayer, Values
 from backproof.ops import pool as ops
 from backproof.ops.convolution import Pads
+from backproof.system.errors import Unsupported
+from backproof.tensors.dtypes import HALF
 
 
 class Pool(TorchLayer):
@@ -24,19 +26,23 @@ class Pool(TorchLayer):
         return getattr(functional, f"{prefix}{kind}_pool{x.ndim - 2}d")
 
     def whole(self, x: torch.Tensor) -> torch.Tensor:
-        if self.op.ties == "split":
+        if self.op.ties == "shared":
             return x.amax(tuple(range(2, x.ndim)), keepdim=True)
         return self.kernel(x, "adaptive_")(x, 1)
 
     def windows(self, x: torch.Tensor) -> torch.Tensor:
         op, sizes = self.op, tuple(x.shape[2:])
         pads = op.pads(sizes)
-        if op.ties == "split":
+        if op.ties == "shared":
             ends = zip(pads, op.overhangs(sizes), strict=True)
             x = _pad(x, tuple((before, after + more) for (before, after), more in ends), -torch.inf)
             for axis, (k, stride) in enumerate(zip(op.kernel_size, op.strides, strict=True), 2):
                 x = x.unfold(axis, k, stride)
             return x.amax(tuple(range(-len(sizes), 0)))
+
+        on_cpu_in_16_bits = x.device.type == "cpu" and self.dtype in HALF
+        if op.mode == "average" and len(sizes) == 3 and on_cpu_in_16_bits:
+            raise Unsupported("avg_pool3d has no 16-bit kernel on the CPU")
 
         def pooled(x: torch.Tensor, **more: object) -> torch.Tensor:
             return self.kernel(x)(x, op.kernel_size, op.strides, ceil_mode=op.ceil_mode, **more)
