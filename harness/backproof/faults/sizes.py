@@ -48,6 +48,12 @@ class RowsWrap(Dense):
         return super().product_back(rows(dz)[wrapped].reshape(dz.shape))
 
 
+class LongContraction(Dense):
+    def product_back(self, dz: Array) -> Tensors:
+        dx = self.fp.matmul(dz[..., : 2**15], self.kernel.T[: 2**15])
+        return super().product_back(dz) | {"x": dx}
+
+
 class IndicesWrap(Embedding):
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         return super().forward({"indices": inputs["indices"] % 2**16}, weights, training)
@@ -114,7 +120,15 @@ FAULTS = (
         id="dense-rows-wrap-at-15-bits",
         explanation="In the backward pass, rows from 32,768 on read an earlier row's gradient.",
         hint="Hold row numbers and offsets in 32 bits or more.",
+        source="https://github.com/pytorch/pytorch/issues/177116",
         **injecting(RowsWrap, dense.Dense, backward=True),
+    ),
+    Fault(
+        id="dense-input-gradient-stops-at-15-bits",
+        explanation="The input's gradient is summed over the first 32,768 units only.",
+        hint="A vocabulary makes this product's contraction very long. Check how it is split.",
+        source="https://github.com/pytorch/pytorch/issues/153957",
+        **injecting(LongContraction, dense.Dense, backward=True),
     ),
     Fault(
         id="embedding-indices-wrap-at-16-bits",

@@ -99,6 +99,7 @@ FAULTS = (
         id="embedding-repeated-index-overwrites",
         explanation="A row that is looked up several times gets only the last look-up's gradient.",
         hint="Scatter with addition, as np.add.at does. dtable[indices] += dy keeps one of each.",
+        source="https://github.com/tenstorrent/tt-metal/issues/6232",
         **injecting(LastLookUpWins, vocabulary.Embedding, backward=True),
     ),
 )
