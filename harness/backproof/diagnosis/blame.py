@@ -8,6 +8,7 @@ from backproof.diagnosis.evidence import Failure
 from backproof.interface.replay import Replay
 from backproof.judge.finite_difference import Line, isolate
 from backproof.model.case import Case
+from backproof.model.gradients import own_gradients
 from backproof.tensors.arrays import Tensors
 from backproof.tensors.dtypes import EPS
 
@@ -45,7 +46,9 @@ def check_own_gradients(failure: Failure, rerun: Callable[[Case, str], Replay]) 
         return ""
     try:
         alone = isolate(failure.golden.case, failure.replay.steps, number)
-        line, right = (Line(alone, g, toward=toward) for g in (gradients, expected))
+        both = failure.replay.steps, failure.golden.expected
+        own = (own_gradients(failure.golden.case, steps, number) for steps in both)
+        line, right = (Line(alone, found, toward=toward) for found in own)
         coarse, fine = (line.measured(forward, STEPS[dtype] * h, backward=True) for h in (2, 1))
     except (_NoAnswer, KeyError, ValueError):  # the backend cannot be asked about this step alone
         return ""

@@ -99,9 +99,14 @@ def _spec_lines(golden: Golden) -> Iterator[str]:
     for field in ("loss", "float32", "exact", "strides", "shared", "mesh", "placements"):
         if value := getattr(case, field):
             yield f"{field}: {value}"
+    for name, tie in case.tied.items():
+        yield f"tied: {name} is {tie.weight}{', transposed' * tie.transposed}"
+    if case.frozen:
+        yield f"frozen: {', '.join(case.frozen)}"
     yield f"steps: {len(case.steps)}, of which {len(golden.expected)} checked"
     for number in golden.expected:
         step = case.steps[number]
         notes = {"learning_rate": step.learning_rate} if step.updates else {}
         words = [step.mode, _pairs(notes), "state carried over" * step.carry]
+        words += ["accumulates" * step.accumulate, *(f"no_grad={name}" for name in step.no_grad)]
         yield f"  {number}: {' '.join(filter(None, words))}"
