@@ -48,7 +48,8 @@ class Source:
             whole = is_integer(values) or not values.size
             self.arrays[name] = values.astype(np.int64 if whole else np.float32)
         # A gradient may be given as overflowed, for a loss scaler to skip.
-        overflowed = role_of(name) == "grad" and not isinstance(data, Draw) and ~np.isfinite(values)
+        gradient = role_of(name) in ("grad", "upstream")
+        overflowed = gradient and not isinstance(data, Draw) and ~np.isfinite(values)
         if not (np.isfinite(self.arrays[name]) | overflowed).all():
             raise InvalidCase(f"{name} holds a value that is not finite in float32")
 
