@@ -26,21 +26,24 @@ class Composed(keras.optimizers.Optimizer):  # type: ignore[misc]
     def build(self, variables: list[Any]) -> None:
         super().build(variables)
         start = self.rule.initial_accumulator if isinstance(self.rule, rules.Adagrad) else 0.0
-        self.slots = {
-            slot: self.add_optimizer_variables(variables, slot, keras.initializers.Constant(start))
-            for slot in self.rule.slots()
-        }
+        self.slots = [
+            {
+                slot: self.add_variable(
+                    shape, keras.initializers.Constant(start), w.dtype, name=f"{w.name}_{slot}"
+                )
+                for slot, shape in self.rule.slot_shapes(tuple(w.shape)).items()
+            }
+            for w in variables
+        ]
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
-        slots = {
-            slot: ops.convert_to_tensor(held[index].value) for slot, held in self.slots.items()
-        }
+        held = self.slots[self._get_variable_index(variable)]
+        slots = {slot: ops.convert_to_tensor(one.value) for slot, one in held.items()}
         rate = ops.cast(learning_rate, variable.dtype)
         count = int(self.iterations.numpy()) + 1
         self.assign_sub(variable, self.update(self.rule, variable, gradient, slots, rate, count))
         for slot, value in slots.items():
-            self.assign(self.slots[slot][index], value)
+            self.assign(held[slot], value)
 
 
 def _average(old: Tensor, new: Tensor, decay: float) -> Tensor:

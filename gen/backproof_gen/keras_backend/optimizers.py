@@ -1,11 +1,15 @@
 """For each update rule, Keras's own class where it has the convention, or a composed one."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from backproof.ops import optimizers as rules
-from backproof_gen.keras_backend import composed
+from backproof.ops.matrix_optimizers import Adafactor, Muon
+from backproof_gen.keras_backend import composed, matrix_optimizers
 from backproof_gen.keras_backend.framework import keras
 
 
@@ -14,6 +18,8 @@ class Choice(NamedTuple):
     """Takes what all Keras optimizers do: the learning rate, clipping and weight decay."""
     names: Mapping[str, str]
     """Keras's name for each slot that it names differently."""
+    lists: Mapping[str, str] = {}
+    """For a slot without a name of its own, the attribute that lists it for each weight."""
 
 
 def _composed(update: composed.Update, rule: rules.Rule) -> Choice:
@@ -90,6 +96,43 @@ def adadelta(o: rules.Adadelta) -> Choice:
     return Choice(make, {"v": "accumulated_grad", "u": "accumulated_delta_var"})
 
 
+def muon(o: Muon) -> Choice:
+    keras_epsilon = o.epsilon_placement == "added" and math.isclose(o.epsilon, 1e-7, rel_tol=1e-7)
+    if o.momentum_form != "sum" or not keras_epsilon:
+        return _composed(matrix_optimizers.muon, o)
+    make = partial(
+        matrix_optimizers.Muon,
+        o.shape_scale,
+        momentum=o.momentum,
+        nesterov=o.nesterov,
+        ns_steps=o.ns_steps,
+        muon_a=o.ns_a,
+        muon_b=o.ns_b,
+        muon_c=o.ns_c,
+    )
+    return Choice(make, {"m": "momentum"})
+
+
+def adafactor(o: Adafactor) -> Choice:
+    conventions = (o.epsilon_placement, o.weight_scale, o.factored_axes, o.min_factored_size)
+    # Keras rounds these numbers to float32, which changes them only if they are our defaults.
+    exact = all(float(np.float32(x)) == x for x in (o.decay_exponent, o.min_scale))
+    if conventions != ("added", "decayed", "last", 1) or not (o.relative_step and exact):
+
+        def without_decay(weight_decay: float | None, **arguments: Any) -> Any:
+            return composed.Composed(matrix_optimizers.adafactor, o, **arguments)
+
+        return Choice(without_decay, {})
+    make = partial(
+        keras.optimizers.Adafactor,
+        beta_2_decay=-o.decay_exponent,
+        epsilon_1=o.epsilon,
+        epsilon_2=o.min_scale,
+        clip_threshold=o.clip_threshold,
+    )
+    return Choice(make, {"v": "velocity"}, {"row": "_r", "column": "_c"})
+
+
 CHOICES: dict[str, Callable[[Any], Choice]] = {
     "sgd": sgd,
     "adam": adam,
@@ -100,4 +143,6 @@ CHOICES: dict[str, Callable[[Any], Choice]] = {
     "rmsprop": rmsprop,
     "adagrad": adagrad,
     "adadelta": adadelta,
+    "muon": muon,
+    "adafactor": adafactor,
 }

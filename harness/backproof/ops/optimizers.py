@@ -16,12 +16,17 @@ RootPlacement: TypeAlias = Annotated[
     Literal["inside", "outside"],
     doc("`root(v)` is `sqrt(v + epsilon)` (inside; Keras) or `sqrt(v) + epsilon` (PyTorch)."),
 ]
+StepCount: TypeAlias = Annotated[
+    Literal["optimizer", "weight"],
+    doc("`t` counts all updates (Keras, optax), or those with a gradient for `w` (PyTorch)."),
+]
 
 
 class Rule(Options, frozen=True, kw_only=True):
     """Every optimizer prepares the gradient `g` and the weight `w` in this order.
 
         g = rescale * g
+        g = g / scale                                      if loss_scale
         g = clip(g, -clip_value, clip_value)               if clip_value
         g = g * min(1, clip_norm / (norm + guard))         if clip_norm
         g = g + l2 * w
@@ -32,6 +37,10 @@ class Rule(Options, frozen=True, kw_only=True):
     otherwise. Where a weight has a master copy, `w` is the master, the slots are float32, and
     the weight is the new master, rounded. A sparse gradient is summed into a dense one first; only
     Adam's `lazy` looks at which rows it lists.
+
+    With `loss_scale`, the given gradients are those of a loss times `scale`, which starts at that
+    value. If any holds an infinity or a NaN, `scale` is halved and the step is skipped: no weight,
+    slot or `t` changes. After `growth_interval` updates in a row at one scale, it is doubled.
     """
 
     rescale: Annotated[float, doc("Multiplies the gradient first.", gt=0)] = 1.0
@@ -44,6 +53,8 @@ class Rule(Options, frozen=True, kw_only=True):
     l2: Annotated[float, doc("PyTorch's and Paddle's `weight_decay` in SGD and Adam.", ge=0)] = 0.0
     weight_decay: Annotated[float, doc("Decoupled decay, as in Keras and AdamW.", ge=0)] = 0.0
     initial_step: Annotated[int, doc("Updates made before the case starts.", ge=0, le=10**7)] = 0
+    loss_scale: Annotated[float, doc("The first dynamic loss scale; 0 is off.", ge=0)] = 0.0
+    growth_interval: Annotated[int, doc("Updates until the scale doubles.", ge=1, le=10**7)] = 2000
 
     family: ClassVar = "Every optimizer"
 
@@ -52,6 +63,12 @@ class Rule(Options, frozen=True, kw_only=True):
             raise ValueError("clip by value or by norm, not both")
         if not self.clip_norm and (self.clip_guard or self.clip_scope != "tensor"):
             raise ValueError("clip_scope and clip_guard need clip_norm")
+        if not self.loss_scale and self.growth_interval != 2000:
+            raise ValueError("growth_interval needs loss_scale")
+
+    @property
+    def counts_by_weight(self) -> bool:
+        return getattr(self, "step_count", None) == "weight"
 
     def slots(self) -> tuple[str, ...]:
         raise NotImplementedError
@@ -88,6 +105,7 @@ class Moments(Rule, frozen=True, kw_only=True):
     beta1: Decay
     beta2: Decay
     epsilon: Epsilon
+    step_count: StepCount = "optimizer"
 
     def slots(self) -> tuple[str, ...]:
         return ("m", "v")

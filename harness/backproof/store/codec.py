@@ -17,7 +17,7 @@ from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Array, Tensors, is_integer
 from backproof.tensors.dtypes import DTYPES
-from backproof.tensors.names import role
+from backproof.tensors.names import role, role_of
 
 MAX_JSON = 16 << 20
 # Options can describe far more work than a file's arrays do, as a padding of a million would.
@@ -103,7 +103,8 @@ def decode(data: bytes) -> Golden:
         spec = _spec(datasets)
         contents = read_json(datasets, "contents", Contents)
         initial = {_tensor(name): read_numbers(datasets, name) for name in contents.initial}
-        given = _unstack(datasets, contents.given, len(spec.steps))
+        scaled = bool(spec.optimizer and spec.optimizer.options["loss_scale"])
+        given = _unstack(datasets, contents.given, len(spec.steps), overflows=scaled)
         expected = _unstack(datasets, contents.expected, len(spec.steps))
         flat = read_numbers(datasets, "scales")
         codes = datasets["element_scales"] if contents.format > 1 else None
@@ -169,18 +170,23 @@ def read_json(datasets: Datasets, name: str, kind: type[T]) -> T:
         raise Unreadable(f"invalid {name}: {error}") from None
 
 
-def read_numbers(datasets: Datasets, name: str) -> Array:
+def read_numbers(datasets: Datasets, name: str, *, finite: bool = True) -> Array:
     if (array := datasets[name]).dtype.kind == "S":
         raise Unreadable(f"{name} holds text, not numbers")
-    if not np.isfinite(array).all():
+    if finite and not np.isfinite(array).all():
         raise Unreadable(f"{name} holds a value that is not finite")
     return array
 
 
-def _unstack(datasets: Datasets, stacks: list[Stack], count: int) -> list[Tensors]:
+def _unstack(
+    datasets: Datasets, stacks: list[Stack], count: int, *, overflows: bool = False
+) -> list[Tensors]:
+    """`overflows` lets gradients hold infinities and NaN, for a loss scaler to skip."""
     steps: list[Tensors] = [{} for _ in range(count)]
     for stack in stacks:
-        array, name = read_numbers(datasets, stack.dataset), _tensor(stack.dataset)
+        name = _tensor(stack.dataset)
+        finite = not (overflows and role_of(name) == "grad")
+        array = read_numbers(datasets, stack.dataset, finite=finite)
         if array.shape[:1] != (len(stack.steps),) or not all(0 <= n < count for n in stack.steps):
             raise Unreadable(f"{stack.dataset} does not fit the steps that are listed for it")
         for row, number in enumerate(stack.steps):

@@ -1,22 +1,14 @@
 """Each update rule as an optax transformation: its ready-made one, or a chain of its pieces."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import optax
 
+from backproof.backends.jax import matrix_optimizers
+from backproof.backends.jax.transformations import Choice, Transformation, decayed
 from backproof.ops import optimizers as rules
 from backproof.system.errors import Unsupported
-
-Transformation: TypeAlias = Any
-
-
-class Choice(NamedTuple):
-    transformation: Transformation
-    fields: Mapping[str, str]
-    """The field of optax's state that holds each slot."""
-    negated: tuple[str, ...] = ()
-    """Slots that optax holds with the opposite sign."""
 
 
 def preparation(o: rules.Rule, names: Iterable[str]) -> list[Transformation]:
@@ -35,12 +27,6 @@ def preparation(o: rules.Rule, names: Iterable[str]) -> list[Transformation]:
     return [*chain, optax.add_decayed_weights(o.l2)]
 
 
-def _decayed(o: rules.Rule, lr: Any, *chain: Transformation) -> Transformation:
-    """Add decoupled decay to a rule that has none. It comes last, to stay out of any velocity."""
-    decay = [optax.add_decayed_weights(-lr * o.weight_decay)] if o.weight_decay else []
-    return optax.chain(*chain, *decay)
-
-
 _MOMENTS = {"m": "mu", "v": "nu"}
 
 
@@ -56,7 +42,7 @@ def sgd(o: rules.SGD, lr: Any) -> Choice:
         chain = [optax.sgd(lr), optax.trace(o.momentum, o.nesterov)]
     else:
         chain = [optax.sgd(lr, o.momentum or None, o.nesterov)]
-    return Choice(_decayed(o, lr, *chain), {"velocity": "trace"})
+    return Choice(decayed(o, lr, *chain), {"velocity": "trace"})
 
 
 def adam(o: rules.Adam, lr: Any) -> Choice:
@@ -67,7 +53,7 @@ def adam(o: rules.Adam, lr: Any) -> Choice:
     if o.amsgrad == "off":
         return _adam(o, lr, nesterov=False)
     rule = optax.amsgrad(lr, o.beta1, o.beta2, o.epsilon)
-    return Choice(_decayed(o, lr, rule), {**_MOMENTS, "v_max": "nu_max"})
+    return Choice(decayed(o, lr, rule), {**_MOMENTS, "v_max": "nu_max"})
 
 
 def adamax(o: rules.Adamax, lr: Any) -> Choice:
@@ -98,20 +84,20 @@ def rmsprop(o: rules.RMSprop, lr: Any) -> Choice:
     arguments = {"decay": o.rho, "eps": o.epsilon, "eps_in_sqrt": o.epsilon_placement == "inside"}
     if o.momentum and o.rate_placement == "outside":
         scale = optax.scale_by_stddev if o.centered else optax.scale_by_rms
-        return Choice(_decayed(o, lr, scale(**arguments), optax.sgd(lr, o.momentum)), fields)
+        return Choice(decayed(o, lr, scale(**arguments), optax.sgd(lr, o.momentum)), fields)
     rule = optax.rmsprop(lr, centered=o.centered, momentum=o.momentum or None, **arguments)
-    return Choice(_decayed(o, lr, rule), fields, negated=("velocity",))
+    return Choice(decayed(o, lr, rule), fields, negated=("velocity",))
 
 
 def adagrad(o: rules.Adagrad, lr: Any) -> Choice:
     if o.epsilon_placement != "inside":
         raise Unsupported("optax's Adagrad adds epsilon only inside the root")
     rule = optax.adagrad(lr, o.initial_accumulator, o.epsilon)
-    return Choice(_decayed(o, lr, rule), {"accumulator": "sum_of_squares"})
+    return Choice(decayed(o, lr, rule), {"accumulator": "sum_of_squares"})
 
 
 def adadelta(o: rules.Adadelta, lr: Any) -> Choice:
-    return Choice(_decayed(o, lr, optax.adadelta(lr, o.rho, o.epsilon)), {"v": "e_g", "u": "e_x"})
+    return Choice(decayed(o, lr, optax.adadelta(lr, o.rho, o.epsilon)), {"v": "e_g", "u": "e_x"})
 
 
 # Each takes the rule's options and the learning rate.
@@ -125,4 +111,6 @@ RULES: dict[str, Callable[[Any, Any], Choice]] = {
     "rmsprop": rmsprop,
     "adagrad": adagrad,
     "adadelta": adadelta,
+    "muon": matrix_optimizers.muon,
+    "adafactor": matrix_optimizers.adafactor,
 }

@@ -1,6 +1,6 @@
 """What every optimizer does before and after its own rule."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -8,13 +8,16 @@ import numpy as np
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.interface.updater import Updater
 from backproof.model.spec import Optimizer
-from backproof.ops.optimizers import Adam, Rule
+from backproof.ops.optimizers import Adagrad, Adam, Rule
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
 
 R = TypeVar("R", bound=Rule)
 
 
 class NumpyUpdater(Updater, Generic[R]):
+    t: int
+    """The step count of the weight that is being updated."""
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -23,7 +26,9 @@ class NumpyUpdater(Updater, Generic[R]):
         arithmetic: Callable[[str], Arithmetic],
     ) -> None:
         super().__init__(optimizer, state)
-        self.rule, self.t = rule, rule.initial_step
+        self.rule = rule
+        self.counts = dict.fromkeys(state, rule.initial_step)
+        self.scale, self.streak = rule.loss_scale or 1.0, 0
         # A weight is updated in the precision of its master copy, if it has one.
         self.arithmetic = {
             name: arithmetic(parts.get("master", parts["weight"]).dtype.name)
@@ -31,20 +36,50 @@ class NumpyUpdater(Updater, Generic[R]):
         }
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
-        self.t += 1
+        if self.rule.loss_scale and self.overflowed(gradients):
+            self.skip()
+        else:
+            self.count(gradients.keys())
+            self.descend(gradients, learning_rate)
+            self.grow()
+        return self.state
+
+    def overflowed(self, gradients: Mapping[str, Gradient]) -> bool:
+        values = (g.values if isinstance(g, SparseRows) else g for g in gradients.values())
+        return not all(np.isfinite(value).all() for value in values)
+
+    def skip(self) -> None:
+        self.scale, self.streak = self.scale / 2, 0
+        for name, parts in self.state.items():
+            shapes = self.rule.slot_shapes(parts["weight"].shape)
+            start = self.rule.initial_accumulator if isinstance(self.rule, Adagrad) else 0
+            for slot, shape in shapes.items():
+                parts.setdefault(slot, self.arithmetic[name].store(np.full(shape, start)))
+
+    def grow(self) -> None:
+        self.streak += 1
+        if self.rule.loss_scale and self.streak == self.rule.growth_interval:
+            self.scale, self.streak = self.scale * 2, 0
+
+    def count(self, with_gradient: Collection[str]) -> None:
+        for name in with_gradient if self.rule.counts_by_weight else self.state:
+            self.counts[name] += 1
+
+    def descend(self, gradients: Mapping[str, Gradient], learning_rate: float) -> None:
+        factor = self.rule.rescale / self.scale
         scaled = {
-            name: fp.round(self.rule.rescale * fp.load(dense(gradients[name])))
+            name: fp.round(factor * fp.load(dense(gradients[name])))
             for name, fp in self.arithmetic.items()
+            if name in gradients
         }
         for name, g in self.clip(scaled).items():
-            old = self.state[name]
+            old, self.t = self.state[name], self.counts[name]
             new = self.update(old, g, learning_rate, self.arithmetic[name])
             if is_lazy(self.rule) and isinstance(sparse := gradients[name], SparseRows):
                 unlisted = np.setdiff1d(np.arange(len(g)), sparse.rows)
                 for part, value in new.items():
                     value[unlisted] = old[part][unlisted] if part in old else 0
             self.state[name] = new
-        return self.state
 
     def clip(self, gradients: Tensors) -> Tensors:
         if limit := self.rule.clip_value:

@@ -73,12 +73,17 @@ class Adam(Decoupling):
             raise Unsupported("PyTorch's AMSGrad keeps the maximum of the raw v")
         return _moments(self.rule) | {"amsgrad": self.rule.amsgrad == "raw"}
 
-    def schedule(self, learning_rate: float) -> dict[str, float]:
+    def groups(self) -> list[dict[str, Any]]:
+        """An epsilon that follows each weight's own count needs a group for each."""
+        if self.rule.counts_by_weight and self.rule.epsilon_placement == "uncorrected":
+            return [{"params": [parameter]} for parameter in self.parameters.values()]
+        return super().groups()
+
+    def schedule(self, group: dict[str, Any], learning_rate: float) -> dict[str, float]:
         """sqrt(v / c2) + epsilon / sqrt(c2) is the corrected form of sqrt(v) + epsilon."""
-        settings = super().schedule(learning_rate)
+        settings = super().schedule(group, learning_rate)
         if self.rule.epsilon_placement == "uncorrected":
-            parameter = next(iter(self.parameters.values()))
-            t = int(self.engine.state[parameter].get("step", 0)) + 1
+            t = int(self.engine.state[group["params"][0]].get("step", 0)) + 1
             settings["eps"] = self.rule.epsilon / math.sqrt(1 - self.rule.beta2**t)
         return settings
 

@@ -51,7 +51,7 @@ class TorchUpdater(Updater):
         self.dtypes = {parameter.dtype for parameter in self.parameters.values()}
         with self.scalar_precision():
             self.engine = self.kind(
-                self.parameters.values(), **self.arguments(), **self.decay_arguments(), **switch
+                self.groups(), **self.arguments(), **self.decay_arguments(), **switch
             )
             self.resume()
         self.scaler = self.make_scaler()
@@ -64,6 +64,9 @@ class TorchUpdater(Updater):
             raise Unsupported("PyTorch fuses only SGD, Adam and Adagrad")
         return {"fused": True}
 
+    def groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters.values())}]
+
     def arguments(self) -> dict[str, Any]:
         """The rule's own arguments to `kind`."""
         raise NotImplementedError
@@ -73,8 +76,11 @@ class TorchUpdater(Updater):
             raise Unsupported("PyTorch decouples weight decay only in Adam and NAdam")
         return {"weight_decay": self.rule.l2}
 
-    def schedule(self, learning_rate: float) -> dict[str, float]:
-        """The settings that change from step to step."""
+    def blank(self, slot: str, parameter: torch.Tensor) -> torch.Tensor:
+        return torch.zeros_like(parameter)
+
+    def schedule(self, group: dict[str, Any], learning_rate: float) -> dict[str, float]:
+        """The settings of a group that change from step to step."""
         return {"lr": learning_rate}
 
     def counters(self) -> dict[str, torch.Tensor]:
@@ -88,24 +94,29 @@ class TorchUpdater(Updater):
             return
         checkpoint = self.engine.state_dict()
         for index, (name, parameter) in enumerate(self.parameters.items()):
-            saved = {self.slots[slot]: torch.zeros_like(parameter) for slot in self.rule.slots()}
+            slots = self.rule.slot_shapes(tuple(parameter.shape))
+            saved = {self.slots[slot]: self.blank(slot, parameter) for slot in slots}
             saved |= checkpoint["state"].get(index, {}) | self.counters()
             for slot in self.slots.keys() & self.state[name].keys():
-                saved[self.slots[slot]] = self.site.put(self.state[name][slot], name)
+                value = self.state[name][slot].reshape(saved[self.slots[slot]].shape)
+                saved[self.slots[slot]] = self.site.put(value, name)
             checkpoint["state"][index] = saved
         self.engine.load_state_dict(checkpoint)
 
     def make_scaler(self) -> torch.amp.GradScaler:
-        """`rescale` undoes a loss scale, here one that never grows."""
-        rescale = self.rule.rescale
-        if torch.float64 in self.dtypes and math.frexp(rescale)[0] != 0.5:
+        """`rescale` undoes a loss scale too, one that never grows."""
+        dynamic = self.rule.loss_scale
+        scale = (dynamic or 1) / self.rule.rescale
+        enabled = bool(dynamic) or scale != 1
+        if torch.float64 in self.dtypes and math.frexp(scale)[0] != 0.5:
             raise Unsupported("PyTorch's GradScaler holds its scale in float32")
         # A fused optimizer unscales in its kernel, unless clipping has to come in between.
         in_kernel = self.implementation == "fused" and not self.clips
-        if rescale != 1 and torch.float16 in self.dtypes and not in_kernel:
+        if enabled and torch.float16 in self.dtypes and not in_kernel:
             raise Unsupported("PyTorch's GradScaler refuses to unscale float16 gradients")
+        interval = self.rule.growth_interval if dynamic else 2**31 - 1
         scaler = torch.amp.GradScaler(
-            self.device.type, 1 / rescale, growth_interval=2**31 - 1, enabled=rescale != 1
+            self.device.type, scale, growth_interval=interval, enabled=enabled
         )
         scaler.scale(torch.ones((), device=self.device))  # The first loss sets up its state.
         return scaler
@@ -131,12 +142,16 @@ class TorchUpdater(Updater):
         return sparse if self.takes_sparse else sparse.to_dense()
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
+        shared_count = getattr(self.rule, "step_count", None) == "optimizer"
+        if shared_count and len(gradients) < len(self.parameters):
+            raise Unsupported("PyTorch counts each weight's steps")
         for name, parameter in self.parameters.items():
-            parameter.grad = self.gradient(name, gradients[name])
+            parameter.grad = self.gradient(name, gradients[name]) if name in gradients else None
         if self.clips:
             self.scaler.unscale_(self.engine)
             self.clip()
-        self.engine.param_groups[0].update(self.schedule(learning_rate))
+        for group in self.engine.param_groups:
+            group.update(self.schedule(group, learning_rate))
         with self.scalar_precision():
             self.scaler.step(self.engine)
         self.scaler.update()
