@@ -185,7 +185,7 @@ def _unstack(
     steps: list[Tensors] = [{} for _ in range(count)]
     for stack in stacks:
         name = _tensor(stack.dataset)
-        finite = not (overflows and role_of(name) == "grad")
+        finite = not (overflows and role_of(name) in ("grad", "upstream"))
         array = read_numbers(datasets, stack.dataset, finite=finite)
         if array.shape[:1] != (len(stack.steps),) or not all(0 <= n < count for n in stack.steps):
             raise Unreadable(f"{stack.dataset} does not fit the steps that are listed for it")
