@@ -79,4 +79,4 @@ def _codes(golden: Golden, dtype: str, order: Golden) -> Array:
 
 
 def _equal(a: Tensors, b: Tensors) -> bool:
-    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)
+    return a.keys() == b.keys() and all(np.array_equal(a[k], b[k], equal_nan=True) for k in a)
