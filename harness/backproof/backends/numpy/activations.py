@@ -9,6 +9,7 @@ import numpy as np
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.backends.numpy.layer import NumpyLayer
 from backproof.ops import activations as ops
+from backproof.ops.declaration import O
 from backproof.tensors.arrays import Array, Tensors
 
 
@@ -101,16 +102,21 @@ def leaky_relu(fp: Arithmetic, negative_slope: float, at_zero: str | None = None
     return Activation(lambda z: fp.round(np.maximum(z, negative_slope * z)), slope)
 
 
-class Activate(NumpyLayer[ops.Activate]):
-    def function(self) -> Activation:
-        if self.op.function == "leaky_relu":
+class Activated(NumpyLayer[O]):
+    """A layer that applies an activation."""
+
+    def function(self, name: str) -> Activation:
+        return activation(name, self.fp)
+
+
+class Activate(Activated[ops.Activate]):
+    def function(self, name: str) -> Activation:
+        if name == "leaky_relu":
             return leaky_relu(self.fp, self.op.negative_slope, self.op.slope_at_zero)
-        if self.op.function == "elu":
-            return elu(self.fp, self.op.alpha)
-        return activation(self.op.function, self.fp)
+        return elu(self.fp, self.op.alpha) if name == "elu" else super().function(name)
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        self.f, self.x = self.function(), inputs["x"]
+        self.f, self.x = self.function(self.op.function), inputs["x"]
         self.y = self.f.value(self.x)
         return {"y": self.y}
 
@@ -140,9 +146,9 @@ class Softmax(NumpyLayer[ops.Softmax]):
         return {"x": fp.round(y * (dy - self.total(fp.round(dy * y))))}
 
 
-class GLU(NumpyLayer[ops.GLU]):
+class GLU(Activated[ops.GLU]):
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        self.f, self.packed = activation(self.op.function, self.fp), "other" not in inputs
+        self.f, self.packed = self.function(self.op.function), "other" not in inputs
         self.order = -1 if self.op.packed == "gate_last" else 1
         if self.packed:
             self.z, self.other = np.split(inputs["x"], 2, axis=-1)[:: self.order]

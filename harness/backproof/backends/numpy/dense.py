@@ -5,15 +5,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from backproof.backends.numpy.activations import activation
-from backproof.backends.numpy.layer import NumpyLayer
+from backproof.backends.numpy.activations import Activated
 from backproof.ops import convolution, dense
 from backproof.tensors.arrays import Array, Tensors
 
 A = TypeVar("A", bound=dense.Dense | convolution.Window | convolution.RowConv)
 
 
-class Affine(NumpyLayer[A]):
+class Affine(Activated[A]):
     """y = activation(product(x) + bias), computed with the channels last."""
 
     def product(self, x: Array, weights: Tensors) -> Array:
@@ -24,7 +23,7 @@ class Affine(NumpyLayer[A]):
         raise NotImplementedError
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        self.f, self.weights = activation(self.op.activation, self.fp), weights
+        self.f, self.weights = self.function(self.op.activation), weights
         self.channels = 1 if self.op.axes("x")[1] == "channels" else -1
         x = np.moveaxis(inputs["x"], self.channels, -1)
         self.z = self.fp.round(self.product(x, weights) + weights.get("bias", 0))
