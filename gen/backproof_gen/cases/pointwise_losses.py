@@ -64,7 +64,8 @@ def _divergences() -> Iterator[Case]:
     about = "Targets of 0, whose terms are 0, of 1, and too small to survive clipping."
     zeros: dict[str, Data] = {"target": [[0, 1, 0, 0], [0.5, 0, 0.5, 2**-30], [0.25, 0.75, 0, 0]]}
     far = {"x": [[-96, -0.5, -1, -32], [-24, -1, -0.5, -3], [-1, -2, -1, -2]]}
-    yield loss(KL, "zero-targets", about, batch(3, 4) | zeros, far, reduction="sum")
+    yield loss(KL, "zero-targets", about, batch(3, 4) | zeros, far, reduction="none")
+    yield loss(KL, "sum", "The terms are only summed.", batch(3, 5), batch(67), reduction="sum")
 
 
 def _regression() -> Iterator[Case]:

@@ -9,22 +9,25 @@ from backproof.tensors.arrays import Array, Tensors
 
 
 class CrossEntropy(Reduced[cross_entropy.CrossEntropy]):
-    """term = -sum(q * log(p)), where `q` is the smoothed and weighted target of a row."""
+    """Each row's target is weighted and smoothed: `peak` on its class, and `spread` on all."""
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        fp, x, target = self.fp, inputs["x"], inputs["target"]
-        self.w = inputs.get("class_weights", np.ones(x.shape[-1], x.dtype))
-        self.kept = np.asarray(target != self.op.ignore_index)[..., None]
-        self.one_hot = (target[..., None] == np.arange(x.shape[-1])) & self.kept
-        self.target_weight = (self.one_hot * self.w).sum(-1, keepdims=True)
-        self.q = self.weighted_targets()
+        fp, x, target = self.fp, inputs["x"], inputs["target"][..., None]
+        w = inputs.get("class_weights", np.ones(x.shape[-1], x.dtype))
+        self.kept = target != self.op.ignore_index
+        self.one_hot = (target == np.arange(len(w))) & self.kept
+        self.target_weight = (self.one_hot * w).sum(-1, keepdims=True)
+        self.peak, self.spread = self.smoothed(w)
         self.log_p = fp.round(x - self.logsumexp(x))
-        return {"y": self.reduce(-fp.sum(self.q * self.log_p, -1))}
+        terms = fp.round((self.peak * self.one_hot * self.log_p).sum(-1))
+        if self.op.label_smoothing:
+            terms = fp.round(terms + fp.sum(self.spread * self.log_p, -1))
+        return {"y": self.reduce(-terms)}
 
-    def weighted_targets(self) -> Array:
-        s, classes = self.op.label_smoothing, len(self.w)
-        w = self.w * self.kept if self.op.weighting == "classes" else self.target_weight
-        return self.fp.round(w * (1 - s) * self.one_hot + w * (s / classes))
+    def smoothed(self, w: Array) -> tuple[Array, Array]:
+        s = self.op.label_smoothing
+        each = w * self.kept if self.op.weighting == "classes" else self.target_weight
+        return (1 - s) * self.target_weight, each * np.full_like(w, s / len(w))
 
     def logsumexp(self, x: Array) -> Array:
         fp, largest = self.fp, x.max(-1, keepdims=True)
@@ -40,8 +43,10 @@ class CrossEntropy(Reduced[cross_entropy.CrossEntropy]):
         return {"x": self.fp.round(dterms * self.slopes(self.fp.exp(self.log_p)))}
 
     def slopes(self, p: Array) -> Array:
-        """d term / d x. Without class weights, a kept row of `q` sums to 1."""
-        return self.fp.round(p * self.fp.sum(self.q, -1)[..., None] - self.q)
+        """d term / d x. Without class weights, the `mass` of a kept row is 1."""
+        q = self.fp.round(self.peak * self.one_hot + self.spread)
+        mass = self.fp.round(self.peak + self.spread.sum(-1, keepdims=True))
+        return self.fp.round(mass * p - q)
 
 
 class LinearCrossEntropy(CrossEntropy):
