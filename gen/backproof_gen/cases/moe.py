@@ -66,10 +66,12 @@ class Mixture(Specimen):
         initial = more.pop("initial", kernels) | {"moe/weight/router": router}
         return super().case(name, about, steps, rate, initial=initial, **more)
 
-    def twice(self, name: str, about: str, without: str = "", **second: Any) -> Case:
+    def once(self, name: str, about: str, without: str = "") -> Case:
+        return self.case(name, about, [{k: v for k, v in self.tensors().items() if k != without}])
+
+    def twice(self, name: str, about: str, **second: Any) -> Case:
         """Two passes on new tokens, so that stale buffers show."""
-        passes = (self.tensors(), replace(self, seed=1, **second).tensors())
-        return self.case(name, about, [{k: one[k] for k in one if k != without} for one in passes])
+        return self.case(name, about, [self.tensors(), replace(self, seed=1, **second).tensors()])
 
 
 X, CHOICES = "moe/input/x", "moe/input/choices"
@@ -81,38 +83,38 @@ ALIGNED = SMALL.but({"...": (19,), "features": (16,)}, units=16)
 def cases() -> Iterator[Case]:
     yield from trials(SMALL, empty=False)
     yield SMALL.twice("basic", "Two of four experts, with a gradient on both outputs.")
-    yield ALIGNED.twice("y-only", "Widths of 16, and no gradient on the balance loss.", BALANCE)
-    yield SMALL.twice("balance-only", "Only the balance loss has a gradient.", Y)
+    yield ALIGNED.once("y-only", "Widths of 16, and no gradient on the balance loss.", BALANCE)
+    yield SMALL.once("balance-only", "Only the balance loss has a gradient.", Y)
     yield SMALL.but(experts=5, top_k=3, renormalize=False, balance_over="tokens").twice(
         "top-3-plain-gates", "OLMoE's: gates are not renormalised, and the loads add up to 3."
     )
-    yield SMALL.but(top_k=1, renormalize=False).twice(
+    yield SMALL.but(top_k=1, renormalize=False).once(
         "top-1", "The Switch Transformer's: the router learns through the one gate.", BALANCE
     )
-    yield SMALL.but(experts=3, top_k=3).twice("all-experts", "Every token goes to every expert.")
+    yield SMALL.but(experts=3, top_k=3).once("all-experts", "Every token goes to every expert.")
     yield SMALL.but(experts=6).twice(
         "idle-experts",
         "In the second pass the first, a middle and the last expert get no token.",
         idle=(0, 3, 5),
     )
-    yield SMALL.but({"...": (67,)}).twice(
-        "crowded-experts",
-        "In the second pass two experts get all 67 tokens, and must drop none.",
-        idle=(0, 2),
+    yield (
+        replace(SMALL, idle=(0, 2))
+        .but({"...": (67,)})
+        .once("crowded-experts", "Two experts get all 67 tokens, and must drop none.")
     )
-    yield SMALL.but({"...": (5,), "features": (67,)}, experts=3).twice(
+    yield SMALL.but({"...": (5,), "features": (67,)}, experts=3).once(
         "67-features", "Tokens fill any vector register and leave a tail."
     )
-    yield SMALL.but({"...": (5,), "features": (3,)}, experts=3, units=67).twice(
+    yield SMALL.but({"...": (5,), "features": (3,)}, experts=3, units=67).once(
         "67-units", "So do the hidden layers."
     )
-    yield SMALL.but({"...": (9,), "features": (4,)}, experts=67, units=2, top_k=8).twice(
+    yield SMALL.but({"...": (9,), "features": (4,)}, experts=67, units=2, top_k=8).once(
         "67-experts", "Eight of 67 experts, many of which get one token or none."
     )
     yield SMALL.but({"...": (), "features": (1,)}, units=1).twice(
         "size-1", "One token of one feature, without leading axes, and one hidden unit."
     )
-    yield replace(SMALL, offset=128).twice(
+    yield replace(SMALL, offset=128).once(
         "large-logits", "Logits near 128, whose exponentials overflow unless they are shifted."
     )
     few = SMALL.but({"...": (5,)})

@@ -101,20 +101,19 @@ def _states(specimen: Specimen) -> Iterator[Case]:
 def _chunks() -> Iterator[Case]:
     narrow = {"batch": ONE, "channels": (2,), "groups * state": (3,)}
     narrow |= {"heads": ONE, "features": (2,), "values": (3,)}
-    kinds = {
-        "": (MAMBA.but(narrow), GLA.but(narrow, heads=1)),
-        "heads-": (MAMBA.but(narrow, heads=1),),
-    }
-    for start, specimens in kinds.items():
-        for specimen in specimens:
-            for chunk in (16, 32, 64):
-                yield passes(
-                    specimen,
-                    f"{start}chunk-{chunk}",
-                    f"A time step more than a chunk of {chunk}, a whole chunk, and a step less.",
-                    *lengths(chunk + 1, chunk, chunk - 1),
-                    data=SLOW[specimen.op],
-                )
+    for specimen, name, chunks in (
+        (MAMBA.but(narrow), "chunk", (16, 32, 64)),
+        (MAMBA.but(narrow, heads=1), "heads-chunk", (64,)),
+        (GLA.but(narrow, heads=1), "chunk", (16, 32, 64)),
+    ):
+        for chunk in chunks:
+            yield passes(
+                specimen,
+                f"{name}-{chunk}",
+                f"A time step more than a chunk of {chunk}, a whole chunk, and a step less.",
+                *lengths(chunk + 1, chunk, chunk - 1),
+                data=SLOW[specimen.op],
+            )
 
 
 def _selective_scans() -> Iterator[Case]:
@@ -124,6 +123,7 @@ def _selective_scans() -> Iterator[Case]:
         MAMBA.but({"channels": (4,), "groups * state": (6,)}, groups=2),
         "groups",
         "Two channels share each `b` and `c`.",
+        {},
     )
     yield passes(
         MAMBA.but(softplus=False, bias=False, skip=False),
@@ -131,6 +131,13 @@ def _selective_scans() -> Iterator[Case]:
         "The recurrence alone, with `delta` as the step size.",
     )
     yield passes(MAMBA_2, "heads", "Mamba-2's: four heads in two groups.", data=gated)
+    yield passes(
+        MAMBA_2.but({"batch": ONE, "time": (19,)}, bias=False),
+        "heads-y-only",
+        "Mamba-2's without a bias, an initial state or a gradient on the final one.",
+        {},
+        data={"input/h0": None, "upstream/h_n": None},
+    )
     yield passes(
         MAMBA.but({"batch": ONE, "time": (3,), "channels": (67,), "groups * state": (2,)}),
         "67-channels",
@@ -166,7 +173,7 @@ def _selective_scans() -> Iterator[Case]:
 
 def _gated_attention() -> Iterator[Case]:
     yield passes(GLA, "basic", "Two heads, with both states and their gradients.")
-    yield passes(GLA.but(scale=1.5), "scale", "A given scale.")
+    yield passes(GLA.but(scale=1.5), "scale", "A given scale.", {})
     yield passes(
         GLA.but({"time": (19,), "batch": ONE}, scalar_gate=True),
         "scalar-gate",

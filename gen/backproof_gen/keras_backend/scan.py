@@ -1,7 +1,24 @@
 """The linear recurrences, one time step after another, composed from `keras.ops`."""
 
+from collections.abc import Callable
+from typing import Any
+
 from backproof.ops.scan import GatedLinearAttention, SelectiveScan
+from backproof.tensors.dtypes import HALF
 from backproof_gen.keras_backend.framework import Named, Tensor, ops
+
+
+def _in_float32(
+    forward: Callable[[Any, str, Named, Named], Named],
+) -> Callable[[Any, str, Named, Named, bool], Named]:
+    """A state that is held in 16 bits would stall, so a 16-bit run rounds only its results."""
+
+    def widened(op: Any, dtype: str, inputs: Named, weights: Named, training: bool) -> Named:
+        wide = "float32" if dtype in HALF else dtype
+        given = ({k: ops.cast(v, wide) for k, v in one.items()} for one in (inputs, weights))
+        return {k: ops.cast(v, dtype) for k, v in forward(op, wide, *given).items()}
+
+    return widened
 
 
 def _states(h: Tensor, gates: Tensor, terms: Tensor) -> list[Tensor]:
@@ -13,9 +30,8 @@ def _states(h: Tensor, gates: Tensor, terms: Tensor) -> list[Tensor]:
     return states
 
 
-def selective_scan(
-    op: SelectiveScan, dtype: str, inputs: Named, weights: Named, training: bool
-) -> Named:
+@_in_float32
+def selective_scan(op: SelectiveScan, dtype: str, inputs: Named, weights: Named) -> Named:
     """Everything that a head or a group shares is first repeated for each of its channels."""
     x = inputs["x"]
     batch, time, channels = x.shape
@@ -36,8 +52,9 @@ def selective_scan(
     return {"y": y * ops.silu(inputs["z"]) if "z" in inputs else y, "h_n": states[-1]}
 
 
+@_in_float32
 def gated_linear_attention(
-    op: GatedLinearAttention, dtype: str, inputs: Named, weights: Named, training: bool
+    op: GatedLinearAttention, dtype: str, inputs: Named, weights: Named
 ) -> Named:
     query, key, value, log_gate = (
         ops.reshape(x, (*x.shape[:2], op.heads, x.shape[2] // op.heads))

@@ -74,15 +74,12 @@ class PaddingDecays(Recurrence):
         return y, h * self.decay[-1] ** (-len(y) % ROW_TILE)
 
 
-class DecayFactored(Recurrence):
-    """exp(G[t] - G[s]) as exp(G[t]) * exp(-G[s]) is right until the second factor overflows."""
-
+class SumsClamped(Recurrence):
     def forward(self) -> tuple[Array, Array]:
-        y, h = super().forward()
-        for start in range(0, len(y), CHUNK):
-            sums = self.given.g[start : start + CHUNK].cumsum(0).astype(np.float32)
-            y[start : start + CHUNK] += 0 * np.exp(-sums).max(-1, keepdims=True)
-        return y, h
+        chunks = np.split(self.given.g, range(CHUNK, len(self.given.g), CHUNK))
+        clamped = [g + np.diff(np.maximum(-80 - g.cumsum(0), 0), axis=0, prepend=0) for g in chunks]
+        self.given = self.given._replace(g=self.fp.load(np.concatenate(clamped)))
+        return super().forward()
 
 
 class HalfCarry(Recurrence):
@@ -136,10 +133,11 @@ FAULTS = (
         **injecting(layer_with(PaddingDecays), SCANS),
     ),
     Fault(
-        id="scan-factored-decay-overflows",
-        explanation="A chunk divides its keys by their cumulative decay, which overflows float32.",
-        hint="Take exp(G[t] - G[s]) for s <= t only, where the difference is never positive.",
-        **injecting(layer_with(DecayFactored), SCANS),
+        id="scan-cumulative-decay-clamped",
+        explanation="A chunk's sums of log-decays are clamped at -80, after which nothing decays.",
+        hint="Instead of exp(G[t]) * exp(-G[s]), take exp(G[t] - G[s]) for s <= t only, "
+        "which cannot overflow.",
+        **injecting(layer_with(SumsClamped), SCANS),
     ),
 )
 LARGE_FAULTS = (
