@@ -7,7 +7,7 @@ import numpy as np
 from backproof import Case
 from backproof.generate.filling import Data
 from backproof_gen import Draw
-from backproof_gen.cases.attention_variants import BOTTOM, UNIT, attention, drawn
+from backproof_gen.cases.attention_variants import BOTTOM, TOP, UNIT, attention, drawn
 
 
 def cases() -> Iterator[Case]:
@@ -16,8 +16,8 @@ def cases() -> Iterator[Case]:
     yield attention("grouped-extreme-scores", about, (2, 5, 3, 8), given, kv_heads=1, **BOTTOM)
     about = "Scores near -14. A key of zeros past the end would get a weight above 65,504."
     given = _shifted("low", 1, 7, 5, [-14])
-    more = {"kv_heads": 1, "causal": True, "alignment": "top_left"}
-    yield attention("top-left-low-scores", about, (1, 7, 5, 8), given, **more)  # type: ignore[arg-type]
+    yield attention("top-left-low-scores", about, (1, 7, 5, 8), given, kv_heads=1, **TOP)
+    yield _one_low_row()
     about = "A sink of 100 takes all the weight, and one of -100 none."
     yield attention("sinks-extreme", about, (1, 3, 4, 8), {"sinks": [100, -100, 1]}, heads=3)
     about = "Scores in the thousands, where a tanh made of exponentials overflows."
@@ -37,6 +37,23 @@ def _shifted(name: str, batch: int, queries: int, keys: int, by: list[int]) -> d
     key = drawn(f"{name} key", (batch, keys, 8), high=UNIT)
     query[..., ::8], key[..., 0] = np.reshape(by, (-1, 1, 1)), 2.75
     return {"query": query, "key": key}
+
+
+def _one_low_row() -> Case:
+    """That query has one clear best key and a small gradient, so bfloat16 can hold the case."""
+    query, key = drawn("row query", (1, 6, 8), high=UNIT), drawn("row key", (1, 4, 8), high=UNIT)
+    upstream = drawn("row upstream", (1, 6, 8))
+    query[0, -1, 0], key[0, :, 0] = -256, [1.5, 1.125, 1.75, 2]
+    upstream[0, -1] /= 256
+    return attention(
+        "top-left-one-low-row",
+        "The last query lies past the last key, and all its scores are below -100.",
+        (1, 6, 4, 8),
+        {"query": query, "key": key},
+        upstream=upstream,
+        heads=1,
+        **TOP,
+    )
 
 
 def _outliers() -> Case:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import product
+from typing import Any
 
 from backproof.model.recipe import Pattern, Recipe
+from backproof.tensors.arrays import Shape
 from backproof_gen.large.authoring import edges, layer, positive
 
 UNIT = 3**0.5
@@ -68,6 +70,52 @@ def recipes() -> Iterator[Recipe]:
         keys=32769,
         patterns=sums,
     )
+    yield from _variants()
+
+
+def _variants() -> Iterator[Recipe]:
+    llama: dict[str, Any] = {"kv_heads": 2, "causal": True}
+    about = "Four heads share two of keys, over {:,} positions."
+    yield attention("grouped-64x515", about.format(515), 515, 64, **llama)
+    yield attention("grouped-128x1031", about.format(1031), 1031, 128, batch=1, **llama)
+    yield attention(
+        "grouped-256-offset-data",
+        "16 heads of 256 on two, time-major, with data whose mean is far from zero.",
+        131,
+        256,
+        heads=16,
+        patterns={
+            "query": Pattern(kind="positive", high=2),
+            "key": Pattern(kind="positive", high=2),
+            "value": Pattern(kind="positive", edges=(1,)),
+        },
+        views={f"input/{port}": "swapped" for port in ("query", "key", "value")},
+        **llama,
+    )
+    about = "gpt-oss's sinks and window of 128, so that most tiles are skipped."
+    yield attention("window-sinks", about, 515, 64, more={"sinks": (4,)}, window=(127, 0), **llama)
+    about = "131 queries continue from caches of up to 643 keys. The shortest has one key."
+    yield attention(
+        "bottom-right",
+        about,
+        131,
+        64,
+        batch=4,
+        keys=643,
+        lengths=True,
+        alignment="bottom_right",
+        **llama,
+    )
+    about = "Whole tiles of queries lie past the last key."
+    yield attention("top-left", about, 515, 64, keys=131, causal=True, alignment="top_left")
+    about = "Sequences that start inside tiles, under a soft cap."
+    packed = {"boundaries": (2, 5)}
+    yield attention(
+        "packed-softcap", about, 643, 64, heads=2, more=packed, softcap=3.0, causal=True
+    )
+    about = "One bias for three samples, and a mask for each."
+    pairs = {"bias": (1, 4, 259, 131), "mask": (3, 1, 259, 131)}
+    yield attention("bias-mask", about, 259, 32, batch=3, keys=131, more=pairs, scale=0.25)
 
 
 def attention(
@@ -80,15 +128,18 @@ def attention(
     heads: int = 4,
     keys: int | None = None,
     values: int | None = None,
-    causal: bool = False,
     lengths: bool = False,
+    more: Mapping[str, Shape] | None = None,
     patterns: Mapping[str, Pattern] | None = None,
+    **options: Any,
 ) -> Recipe:
+    shared = options.get("kv_heads", heads)
     inputs = {
         "query": (batch, queries, heads * width),
-        "key": (batch, keys or queries, heads * width),
-        "value": (batch, keys or queries, heads * (values or width)),
+        "key": (batch, keys or queries, shared * width),
+        "value": (batch, keys or queries, shared * (values or width)),
         **({"lengths": (batch,)} if lengths else {}),
+        **(more or {}),
     }
     data = {**EDGES, **(patterns or {})}
-    return layer(f"attention/big-{name}", about, inputs, data, heads=heads, causal=causal)
+    return layer(f"attention/big-{name}", about, inputs, data, heads=heads, **options)
