@@ -47,17 +47,8 @@ class KeysMissLastQueries(Attention):
 class ValuesMissLastQuery(Attention):
     def backward(self, upstream):
         dy = self.split(upstream["y"])
-        dvalue = self.join(self.p[..., :-1, :].mT @ dy[..., :-1, :])
+        dvalue = self.share_back(self.p[..., :-1, :].mT @ dy[..., :-1, :])
         return super().backward(upstream) | {"value": dvalue}
-
-
-class ValueColumnsLost(Attention):
-    """Stored in blocks of 32 columns, with no part of a block at the end of either half."""
-
-    def backward(self, upstream):
-        right, half = super().backward(upstream), self.v.shape[-1] // 2
-        stored = np.arange(2 * half) % half < half // 32 * 32
-        return right | {"value": self.join(self.split(right["value"]) * stored)}
 
 
 class LastTermDropped(Dense):
@@ -82,10 +73,9 @@ BUGS = {
 PLANTED = [
     *(
         pytest.param(backend, f"attention/big-{case}", id=f"{name}-{case}")
+        for case in ("grouped-64x515", "grouped-128x1031", "peaked")
         for name, backend in BUGS.items()
-        for case in ("causal-64x300", "causal-128x1025", "peaked")
     ),
-    (having(attention=ValueColumnsLost), "attention/big-narrow-values"),
     (having(dense=LastTermDropped), "dense/big-odd-sizes"),
     (having(dense=LastTermDropped), "dense/big-50257-features"),
     (having(adam=FirstTensorsOnly), "optimizer/big-adam-331-tensors"),
@@ -100,6 +90,7 @@ CAUGHT_BY = {
     "attention-tiles-not-rescaled": TILED,
     "attention-last-tile-unmasked": "attention/big-128x257",
     "attention-query-gradient-stops-at-first-tile": TILED,
+    "attention-value-gradient-columns-lost": "attention/big-narrow-values",
 }
 
 

@@ -43,11 +43,11 @@ def _one_low_row() -> Case:
     """That query has one clear best key and a small gradient, so bfloat16 can hold the case."""
     query, key = drawn("row query", (1, 6, 8), high=UNIT), drawn("row key", (1, 4, 8), high=UNIT)
     upstream = drawn("row upstream", (1, 6, 8))
-    query[0, -1, 0], key[0, :, 0] = -256, [1.5, 1.125, 1.75, 2]
-    upstream[0, -1] /= 256
+    query[0, -1, 0], key[0, :, 0] = -2048, [1.5, 1.125, 1.75, 2]
+    upstream[0, -1] /= 2048
     return attention(
         "top-left-one-low-row",
-        "The last query lies past the last key, and all its scores are below -100.",
+        "The last query lies past the last key, and all its scores are below -800.",
         (1, 6, 4, 8),
         {"query": query, "key": key},
         upstream=upstream,
