@@ -11,7 +11,7 @@ from backproof_gen import Draw, case, node, optimizer, step
 TABLE = "embedding/weight/table"
 HEAD = {"head/weight/kernel": f"{TABLE}.T"}
 TOKENS: dict[str, Data] = {"embedding/input/indices": [[1, 4, 1], [0, 5, 4]]}
-MOMENTUM = optimizer("sgd", momentum=0.5)
+MOMENTUM = optimizer("sgd", momentum=0.5, rate_placement="outside")
 ADAMW = optimizer(
     "adam", beta1=0.5, beta2=0.75, epsilon=0.125, epsilon_placement="corrected", weight_decay=0.25
 )

@@ -91,7 +91,7 @@ class OpBackend(TableBackend):
             if not (trains and step.differentiates):
                 return tensors, {}
             uses = _backward(case, step, layers, seeds, tensors)
-            gradients = accumulator.total(step, _by_owner(case, uses, self.accumulate))
+            gradients = accumulator.total(step, _by_owner(case, uses))
             tensors |= {gradient_of(name): _copy(dense(g)) for name, g in gradients.items()}
             return tensors, gradients
 
@@ -102,13 +102,13 @@ def _transposed(matrix: Any) -> Array:
     return np.asarray(matrix).T.copy()
 
 
-def _by_owner(case: Case, uses: Named, add: Callable[[Any, Any], Any]) -> Named:
+def _by_owner(case: Case, uses: Named) -> Named:
     """Sum the gradients of each weight's uses."""
     sums: Named = {}
     for name, gradient in uses.items():
         owner = owner_of(case, name)
         term = _transposed(gradient) if name != owner and case.tied[name].transposed else gradient
-        sums[owner] = add(sums[owner], term) if owner in sums else term
+        sums[owner] = sums[owner] + term if owner in sums else term
     return sums
 
 

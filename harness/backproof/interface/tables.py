@@ -24,7 +24,7 @@ class TableBackend(Backend):
         return entry(self.optimizers, optimizer.kind, "optimizer")(optimizer, state)
 
     def accumulate(self, total: Any, gradient: Any) -> Any:
-        """Add a weight's gradient to its sum so far. `total` may be changed in place."""
+        """Add a micro-batch's gradient of a weight to the sum so far, which may be changed."""
         return total + gradient
 
 

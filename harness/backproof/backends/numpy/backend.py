@@ -25,6 +25,7 @@ from backproof.backends.numpy.mesh import Mesh
 from backproof.interface.op_backend import Layer, Loss, OpBackend
 from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
+from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.model.options import op_of, rule_of
 from backproof.model.placement import placed
@@ -90,7 +91,10 @@ class NumpyBackend(OpBackend):
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         if not case.mesh:
-            yield from super().run(case, dtype)
+            # A step that overflows, for a loss scaler to skip, gives NaN without a warning.
+            scaled = case.optimizer and rule_of(case.optimizer).loss_scale
+            quiet = [partial(np.errstate, invalid="ignore")] if scaled else []
+            yield from within(super().run(case, dtype), *quiet)
             return
         on_mesh = copy(self)
         on_mesh.mesh = mesh = Mesh(case)
