@@ -62,7 +62,8 @@ class NumpyUpdater(Updater, Generic[R]):
             self.scale, self.streak = self.scale * 2, 0
 
     def count(self, with_gradient: Collection[str]) -> None:
-        for name in with_gradient if self.rule.counts_by_weight else self.state:
+        idle = self.arithmetic.keys() - with_gradient if self.rule.counts_by_weight else set()
+        for name in self.counts.keys() - idle:
             self.counts[name] += 1
 
     def descend(self, gradients: Mapping[str, Gradient], learning_rate: float) -> None:
