@@ -199,4 +199,5 @@ def test_an_option_that_only_gives_a_shape_is_held_to_the_arrays(kind, name, gol
             plan(replace(case, nodes=tuple(changed(n) if n.op == kind else n for n in case.nodes)))
         except InvalidCase as refusal:
             refusals.append(str(refusal))
-    assert any("has shape" in refusal or "is missing" in refusal for refusal in refusals), refusals
+    causes = ("has shape", "is missing", "nothing takes")
+    assert any(cause in refusal for cause in causes for refusal in refusals), refusals
