@@ -49,6 +49,7 @@ class Importer:
 
     def exec_module(self, module):
         stem = module.__name__.removeprefix(PACKAGE).lstrip(".") or "__init__"
+        module.__file__ = str(FOLDER / f"{stem}.py")
         exec(self.codes[f"{stem}.py"], vars(module))
 
     def backend(self):
