@@ -70,7 +70,7 @@ def _absent(name: str, about: str, rule: Rule, float32: Sequence[str] = ()) -> C
                 learning_rate=rate,
                 no_grad=[f"params/weight/{absent}"] if absent else [],
             )
-            for absent, rate in zip(("first", "first", "second", None), RATES, strict=False)
+            for absent, rate in zip(("first", "first", None, "second", None), RATES, strict=False)
         ],
     )
 
