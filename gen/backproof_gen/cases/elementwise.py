@@ -52,7 +52,7 @@ def _unary() -> Iterator[Case]:
     small = Draw((2, 3), low=2**-10, high=2**-7, kind="positive")
     rows: list[tuple[str, str, Draw, list[Data]]] = [
         ("negate", "Then zeros.", NONZERO, [ZEROS]),
-        ("abs", "Then zeros, where the slope is 0.", NONZERO, [ZEROS]),
+        ("abs", "Then small values.", NONZERO, [replace(small, kind="signed")]),
         ("reciprocal", "Then small values.", NONZERO, [replace(small, low=2**-7, high=2**-5)]),
         ("sqrt", "Then small values, where an epsilon shows.", POSITIVE, [small]),
         ("rsqrt", "Then small values, where an epsilon shows.", POSITIVE, [small]),
@@ -65,6 +65,9 @@ def _unary() -> Iterator[Case]:
     for name, then, first, later in rows:
         xs = [replace(first, shape=(67,)), *later]
         yield _one(name, f"A vector and its tail. {then}", "unary", xs, function=name)
+    for side, slope in (("zero", 0), ("right", 1)):
+        about = f"The slope at 0 and at -0 is {slope}."
+        yield _one(f"abs-kink-{side}", about, "unary", [ZEROS], function="abs", slope_at_zero=side)
     signed: list[Data] = [replace(NONZERO, shape=(67,)), ZEROS]
     positive: list[Data] = [replace(POSITIVE, shape=(67,)), replace(POSITIVE, shape=(2, 3))]
     for name, about, xs, exponent in (

@@ -15,13 +15,21 @@ def hard_sigmoid_fifth(z: Tensor) -> Tensor:
 keras.saving.register_keras_serializable("backproof")(hard_sigmoid_fifth)
 
 
+def _narrow(z: Tensor) -> bool:
+    """TensorFlow's GELUs round their constants to float32, so they serve only below float64."""
+    return bool(keras.backend.standardize_dtype(z.dtype) != "float64")
+
+
 def gelu(z: Tensor) -> Tensor:
-    """TensorFlow's own rounds the root of 2 to float32."""
+    if _narrow(z):
+        return ops.gelu(z, approximate=False)
     return z / 2 * (1 + ops.erf(z / math.sqrt(2)))
 
 
 def gelu_tanh(z: Tensor) -> Tensor:
-    """TensorFlow's own rounds 0.044715 to float32. (1 + tanh(u)) / 2 is sigmoid(2u)."""
+    if _narrow(z):
+        return ops.gelu(z, approximate=True)
+    # (1 + tanh(u)) / 2 is sigmoid(2u).
     return z * ops.sigmoid(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * ops.square(z)))
 
 

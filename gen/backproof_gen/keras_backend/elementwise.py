@@ -7,6 +7,8 @@ from backproof_gen.keras_backend.framework import Named, ops
 
 def unary(op: Unary, dtype: str, inputs: Named, weights: Named, training: bool) -> Named:
     x = inputs["x"]
+    if op.slope_at_zero:  # That of `ops.abs` depends on the framework under Keras.
+        return {"y": ops.where(x >= 0, x, -x) if op.slope_at_zero == "right" else x * ops.sign(x)}
     if op.function == "power":
         return {"y": ops.power(x, ops.convert_to_tensor(op.exponent, dtype))}
     return {"y": getattr(ops, "negative" if op.function == "negate" else op.function)(x)}

@@ -12,7 +12,7 @@ POSITIVE = (0.25, 2.0)
 
 
 class Unary(Op, frozen=True, kw_only=True):
-    """A function of each element. `rsqrt` is `1 / sqrt(x)`, and the slope of `abs` at 0 is 0.
+    """A function of each element. `rsqrt` is `1 / sqrt(x)`.
 
     y = function(x)
     y = x^exponent        for power
@@ -35,6 +35,13 @@ class Unary(Op, frozen=True, kw_only=True):
         doc("Applied to each element."),
     ]
     exponent: Annotated[float, doc("Of `power`. A whole one allows a negative `x`.")] = 2.0
+    slope_at_zero: Annotated[
+        Literal["zero", "right"] | None,
+        doc(
+            "Of `abs`: zero in PyTorch and TensorFlow, and the right side's in JAX. Null is for "
+            "cases with no argument at 0."
+        ),
+    ] = None
 
     inputs: ClassVar = {"x": Tensor(ANY)}
     outputs: ClassVar = {"y": Tensor(ANY)}
@@ -43,6 +50,8 @@ class Unary(Op, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.exponent != 2 and self.function != "power":
             raise ValueError("only power takes an exponent")
+        if self.slope_at_zero and self.function != "abs":
+            raise ValueError("only abs takes slope_at_zero")
         if not self.exponent:
             raise ValueError("the exponent 0 gives a constant, which has no gradient to check")
 

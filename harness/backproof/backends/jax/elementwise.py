@@ -11,6 +11,8 @@ from backproof.system.errors import Unsupported
 
 
 def unary(o: Unary, x: Any) -> Any:
+    if o.slope_at_zero == "zero":
+        raise Unsupported("JAX's abs has the slope 1 at 0")
     if o.function == "power":
         return jnp.power(x, o.exponent if o.exponent % 1 else int(o.exponent))
     if o.function == "rsqrt":

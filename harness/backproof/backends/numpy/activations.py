@@ -12,6 +12,9 @@ from backproof.ops import activations as ops
 from backproof.ops.declaration import O
 from backproof.tensors.arrays import Array, Tensors
 
+FLAT = 10
+"""From here on, a GELU's slope is 0 or 1 in float64. Powers of `z` would only magnify errors."""
+
 
 class Activation(NamedTuple):
     value: Callable[[Array], Array]
@@ -49,6 +52,7 @@ def activation(name: str, fp: Arithmetic) -> Activation:
 
 def gelu(fp: Arithmetic) -> Activation:
     def slope(z: Array, y: Array) -> Array:
+        z = np.clip(z, -FLAT, FLAT)
         density = fp.exp(-fp.round(z * z / 2)) / math.sqrt(2 * math.pi)
         return fp.normal_cdf(z) + fp.round(z * density)
 
@@ -62,6 +66,7 @@ def gelu_tanh(fp: Arithmetic) -> Activation:
         return fp.tanh(c * (z + a * z**3))
 
     def slope(z: Array, y: Array) -> Array:
+        z = np.clip(z, -FLAT, FLAT)
         t = tanh(z)
         return (1 + t) / 2 + z * (1 - t * t) / 2 * c * (1 + 3 * a * z * z)
 
@@ -113,7 +118,11 @@ class Activate(Activated[ops.Activate]):
     def function(self, name: str) -> Activation:
         if name == "leaky_relu":
             return leaky_relu(self.fp, self.op.negative_slope, self.op.slope_at_zero)
-        return elu(self.fp, self.op.alpha) if name == "elu" else super().function(name)
+        if name == "elu":
+            return elu(self.fp, self.op.alpha)
+        if name == "softsign":  # From the rounded `y` its slope cancels, as autograd's does.
+            return super().function(name)._replace(slope=lambda z, y: (1 - abs(y)) ** 2)
+        return super().function(name)
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         self.f, self.x = self.function(self.op.function), inputs["x"]

@@ -15,9 +15,10 @@ from backproof.tensors.arrays import Array, Shape, Tensors
 class Unary(NumpyLayer[elementwise.Unary]):
     def function(self) -> Activation:
         fp, p = self.fp, self.op.exponent
+        at_zero = self.op.slope_at_zero == "right"
         return {
             "negate": Activation(np.negative, lambda x, y: -np.ones_like(x)),
-            "abs": Activation(np.abs, lambda x, y: fp.sign(x)),
+            "abs": Activation(np.abs, lambda x, y: np.where(x == 0, at_zero, fp.sign(x))),
             "reciprocal": Activation(lambda x: fp.round(1 / x), lambda x, y: -y * y),
             "sqrt": Activation(lambda x: fp.round(np.sqrt(x)), lambda x, y: 1 / (2 * y)),
             "rsqrt": Activation(fp.rsqrt, lambda x, y: -(y**3) / 2),

@@ -10,6 +10,11 @@ from backproof.system.errors import Unsupported
 class Unary(TorchLayer):
     op: elementwise.Unary
 
+    def build(self, weights: Values) -> torch.nn.Module:
+        if self.op.slope_at_zero == "right":
+            raise Unsupported("PyTorch's abs has the slope 0 at 0")
+        return super().build(weights)
+
     def call(self, inputs: Values) -> Values:
         x, name = inputs["x"], self.op.function
         if name == "power":
