@@ -203,15 +203,11 @@ def test_all_that_is_lacking_is_named_at_once(keras, layers):
     class Dense(layers.Dense):
         pass
 
-    twice = layers.Dense(4, name="twice")
     stack = [
         layers.GRU(4, return_sequences=True, recurrent_dropout=0.1, name="gru"),
-        layers.LayerNormalization(name="norm"),
-        layers.Dense(4, "gelu", kernel_regularizer="l2", bias_constraint="non_neg", name="dense"),
-        layers.Dense(4, trainable=False, name="frozen"),
+        layers.UnitNormalization(name="norm"),
+        layers.Dense(4, "mish", kernel_regularizer="l2", bias_constraint="non_neg", name="dense"),
         Dense(4, name="own"),
-        twice,
-        twice,
         layers.Dense(2, dtype="mixed_float16", name="half"),
     ]
     x = y = keras.Input((3, 4))
@@ -220,19 +216,17 @@ def test_all_that_is_lacking_is_named_at_once(keras, layers):
     y = layers.Dropout(0.5, name="off")(y, training=False)
     optimizer = keras.optimizers.Adam(use_ema=True, clipnorm=1.0)
     with pytest.raises(BackproofError) as refusal:
-        translate(compiled(keras.Model(x, y), optimizer, "huber"))
+        translate(compiled(keras.Model(x, y), optimizer, "hinge"))
     for words in (
         "gru (GRU): recurrent_dropout",
-        "norm (LayerNormalization)",
-        "dense (Dense): the activation gelu",
+        "norm (UnitNormalization)",
+        "dense (Dense): the activation mish",
         "regularizer L2 on kernel",
         "constraint NonNeg on bias",
-        "frozen (Dense): the frozen weight kernel",
         "own (custom Dense)",
-        "twice (Dense): weights that are used more than once",
         "mixed_float16",
         "off (Dropout): being called with training=False",
-        "the loss (huber)",
+        "the loss (hinge)",
         "the optimizer (Adam): use_ema",
         "both biases of gru",
     ):
@@ -456,10 +450,10 @@ def test_what_the_manual_says_that_a_file_does_not_hold(keras, layers, tmp_path)
     model = compiled(keras.Sequential([keras.Input(batch_shape=(2, 2, 3)), rnn]), optimizer)
     model(real(2, 2, 3))
     rnn.cell.kernel.trainable = False
-    with pytest.raises(
-        BackproofError, match=r"(?s)frozen weight kernel.*exclude_from_weight_decay"
-    ):
+    with pytest.raises(BackproofError, match="exclude_from_weight_decay"):
         translate(model)
     assert rnn.states[0].numpy().any()
     case = from_file(saved(model, tmp_path / "m.keras"))
     assert not case.steps[0].tensors["r/input/h0"].any()
+    assert not case.frozen
+    assert translate(compiled(model)).frozen == ("r/weight/kernel_l0",)

@@ -1,7 +1,7 @@
 """Guard the translation: at each step, the user's model must give the case's output and loss."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,40 +13,54 @@ from backproof.interface.walk import carried
 from backproof.model.case import Case, Step
 from backproof.system.errors import BackproofError
 from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import role_of
 from backproof_gen.keras_models.batches import Batch
 from backproof_gen.keras_models.clipping import clipped_probability, clips
 from backproof_gen.keras_models.graph import Weight, to_array
-from backproof_gen.keras_models.loss import Loss
+from backproof_gen.keras_models.loss import Loss, class_numbers
 
 # Of the largest value. This looks for a wrong translation, not for wrong arithmetic: the model
 # runs on the user's device, where a product may be rounded to TF32's 11 bits.
 TOLERANCE = 2e-3
 
 
+class Translation(NamedTuple):
+    case: Case
+    loss: Loss
+    variables: Mapping[str, Weight]
+    """Behind the case's weights and running statistics."""
+    labels: Sequence[Array]
+    """Each step's, in the shape of the output."""
+    output: str
+    """The tensor that the loss takes."""
+    loss_value: str
+
+
 def confirm_agreement(
     model: Any,
-    weights: Mapping[str, Weight],
+    translation: Translation,
+    trained: Mapping[int, Tensors],
     batches: Sequence[Batch],
-    loss: Loss,
-    case: Case,
     origin: str,
 ) -> None:
     """Compare the two on each batch, in inference mode, with the weights that its step has."""
-    trained = _run(case, origin)
-    last = f"{case.nodes[-1].name}/output/y"
-    current = case.weights
+    case, loss, variables, labels, last, loss_value = translation
+    weights = case.weights
     states = [(state, state.value) for state in _states(model)]
     ours: Tensors = {}
-    for number, (step, batch) in enumerate(zip(case.steps, batches, strict=True)):
-        given = step.tensors | carried(case, step, ours)
+    for number, (step, batch, label) in enumerate(zip(case.steps, batches, labels, strict=True)):
+        # Recurrent states follow the model's own inference, but running statistics need training.
+        statistics = carried(case, replace(step, carry=False), trained.get(number - 1, {}))
+        given = {k: v for k, v in step.tensors.items() if role_of(k) != "upstream"}
+        given |= carried(case, step, ours) | statistics
         inference = (Step(mode="infer", tensors=given),)
-        ours = _run(replace(case, optimizer=None, initial=current, steps=inference), origin)[0]
+        ours = computed(replace(case, optimizer=None, initial=weights, steps=inference), origin)[0]
         # The scope leaves the model's own weights and states as they are.
-        with keras.StatelessScope([*_variable_values(weights, current), *states]) as scope:
+        values = _variable_values(variables, weights | given)
+        with keras.StatelessScope([*values, *states]) as scope:
             inputs = keras.tree.pack_sequence_as(_structure(model), list(batch.inputs.values()))
             output = keras.tree.flatten(model(inputs, training=False))[0]
         states = [(state, scope.get_current_value(state)) for state, _ in states]
-        label = given["label"]
 
         y = loss.activate(ours[last])
         _compare(origin, number, "output", to_array(output), y, float(abs(y).max()))
@@ -54,15 +68,16 @@ def confirm_agreement(
             _refuse_clipping(
                 origin, number, clipped_probability(loss, trained[number][last], label)
             )
-        own = to_array(loss.function(label.argmax(-1) if loss.sparse else label, output)).mean()
+        own = loss.function(class_numbers(loss, label) if loss.sparse else label, output)
         # A cross-entropy near 0 is a small difference of logits, and no more accurate than they.
-        size = max(float(ours["loss"]), 1e-2 if loss.name != "mse" else 1e-4 * np.mean(y * y))
-        _compare(origin, number, "loss", own, ours["loss"], size)
+        floor = 1e-4 * np.mean(y * y) if loss.name in ("mse", "huber") else 1e-2
+        value = ours[loss_value]
+        _compare(origin, number, "loss", to_array(own).mean(), value, max(float(value), floor))
         with np.errstate(over="ignore"):
-            current = {name: trained[number][name].astype(np.float32) for name in current}
+            weights = {name: trained[number][name].astype(np.float32) for name in weights}
 
 
-def _run(case: Case, origin: str) -> dict[int, Tensors]:
+def computed(case: Case, origin: str) -> dict[int, Tensors]:
     with np.errstate(all="ignore"):
         done = replay(NumpyBackend(), case, "float64")
     if done.status:
@@ -94,9 +109,9 @@ def _refuse_clipping(origin: str, step: int, probability: float | None) -> None:
     if probability is not None:
         raise BackproofError(
             f"{origin} cannot be recorded exactly: at step {step} it gives a label the probability "
-            f"{probability:.3g}. Keras's cross-entropy clips that to {keras.config.epsilon():g}, "
+            f"{probability:.3g}. Keras's loss clips that to {keras.config.epsilon():g}, "
             "which stops its gradient, and ours does not. Leave out the last activation, and give "
-            "the loss from_logits=True."
+            "a cross-entropy from_logits=True."
         )
 
 

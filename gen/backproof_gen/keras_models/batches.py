@@ -8,6 +8,7 @@ import numpy as np
 from backproof.generate.drawing import Draw, draw, seed_of
 from backproof.system.errors import BackproofError
 from backproof.tensors.arrays import Array, Shape, Tensors
+from backproof_gen.keras_models.loss import Loss
 from backproof_gen.keras_models.request import Request
 
 BATCH = 8
@@ -135,29 +136,30 @@ def _written(shape: Sequence[int | None]) -> str:
     return f"[{', '.join(['batch', *(str(size or 'any') for size in shape[1:])])}]"
 
 
-def label_of(
-    given: Array | None, loss: str, sparse: bool, shape: Shape, origin: str, seed: int
-) -> Array:
-    """The case's label, which has the shape of the output."""
+def label_of(given: Array | None, loss: Loss, shape: Shape, origin: str, seed: int) -> Array:
+    """The label in the shape of the output."""
     if given is None:
-        if loss == "sigmoid_cross_entropy":
+        if loss.name == "sigmoid_cross_entropy":
             return draw(Draw(kind="integer", high=2), shape, seed).astype(np.float32)
-        return draw(Draw(kind="signed" if loss == "mse" else "one_hot"), shape, seed)
+        classes = loss.name in ("softmax_cross_entropy", "kl_divergence")
+        return draw(Draw(kind="one_hot" if classes else "signed"), shape, seed)
     title = f"{origin}: y"
-    wanted = shape[:-1] if sparse else shape
+    wanted = shape[:-1] if loss.sparse else shape
     if given.shape not in (wanted, (*wanted, 1)) and (*given.shape, 1) != wanted:
-        kind = "class numbers" if sparse else "labels"
+        kind = "class numbers" if loss.sparse else "labels"
         raise BackproofError(
             f"{title} has shape {list(given.shape)} in a batch, but the model's loss takes "
             f"{kind} of shape {list(wanted)}"
         )
-    if sparse:
-        classes = _whole(title, given.reshape(wanted), shape[-1])
-        return np.asarray(classes[..., None] == np.arange(shape[-1]), np.float32)
+    if loss.sparse:
+        kept = given.reshape(wanted) != loss.options.get("ignore_index")
+        numbers = _whole(title, given.reshape(wanted) * kept, shape[-1])
+        one_hot = numbers[..., None] == np.arange(shape[-1])
+        return np.asarray(one_hot & kept[..., None], np.float32)
     label = given.reshape(wanted).astype(np.float32)
-    if loss == "sigmoid_cross_entropy":
+    if loss.name == "sigmoid_cross_entropy":
         _require(title, label, (label >= 0) & (label <= 1), "from 0 to 1")
-    if loss == "softmax_cross_entropy":
+    if loss.name == "softmax_cross_entropy":
         sums = label.sum(-1, np.float64)
         _require(f"{origin}: the sum of y", sums, abs(sums - 1) < 1e-5, "1")
     return label

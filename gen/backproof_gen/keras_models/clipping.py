@@ -18,6 +18,8 @@ def clips(loss: Loss, output: Any, labels: Array | None) -> bool:
     """
     if not loss.folded:
         return False
+    if loss.name == "kl_divergence":
+        return True
     squeezed = not loss.sparse and labels is not None and 1 < labels.ndim < len(output.shape)
     tagged = keras.backend.backend() == "tensorflow" and hasattr(output, "_keras_logits")
     return squeezed or not tagged
@@ -28,8 +30,9 @@ def clipped_probability(loss: Loss, logits: Array, label: Array) -> float | None
 
     One such sample hardly moves the mean loss, but its whole gradient is lost.
     """
-    labelled = loss.activate(logits)[label > 0]
+    everything = "label_smoothing" in loss.options
+    labelled = loss.activate(logits)[(label > 0) | everything]
     if loss.folded == "sigmoid":
-        labelled = np.concatenate([labelled, loss.activate(-logits)[label < 1]])
-    least = float(labelled.min())
+        labelled = np.concatenate([labelled, loss.activate(-logits)[(label < 1) | everything]])
+    least = float(labelled.min(initial=1))
     return least if least < keras.config.epsilon() else None

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from backproof.model.case import Case
+from backproof.model.gradients import owner_of
 from backproof.runner.worker import Lost, Worker
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
+from backproof.tensors.names import parse
 from backproof_gen import recording
 from backproof_gen.keras_models import loading
 from backproof_gen.keras_models.request import request
@@ -41,11 +43,18 @@ def caveat(case: Case) -> str | None:
         rule.kind == "sgd" and not (rule.options["clip_norm"] or rule.options["clip_value"])
     ):
         return None
+    readers: dict[str, list[str]] = {}
     for node in (node for node in case.nodes if node.op == "embedding"):
-        indices = [step.inputs(node.name)["indices"] for step in case.steps]
+        if (table := owner_of(case, f"{node.name}/weight/table")) not in case.frozen:
+            readers.setdefault(parse(table).node, []).append(node.name)
+    for name, nodes in readers.items():
+        indices = (
+            np.concatenate([step.inputs(node)["indices"].ravel() for node in nodes])
+            for step in case.steps
+        )
         if any(np.unique(one).size < one.size for one in indices):
             return (
-                f"a batch repeats an index of {node.name}. The golden sums that row's gradients "
+                f"a batch repeats an index of {name}. The golden sums that row's gradients "
                 "before the optimizer sees them. Keras on TensorFlow squares and clips them one "
                 "by one, so its own training gives other weights."
             )

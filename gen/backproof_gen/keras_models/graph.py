@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import keras
@@ -27,6 +27,10 @@ class Value:
     shape: tuple[int | None, ...] = ()
     """As Keras knows it, with None for open sizes."""
 
+    def require_unmasked(self) -> None:
+        if self.mask:
+            raise Lacking("a masked input")
+
 
 class Weight(NamedTuple):
     variable: Any
@@ -38,13 +42,20 @@ class Weight(NamedTuple):
 class Draft:
     op: str
     options: dict[str, Any]
-    """In a reshape's `shape`, None stands for the batch size and -1 for what remains."""
+    """In a reshape's `shape`, None stands for the batch size and -1 for what remains.
+
+    An option that depends on the shape of `x` is a function of that shape.
+    """
     inputs: dict[str, Value]
     weights: Mapping[str, Weight]
     lengths: str | None = None
     """The input whose zeros give a recurrent node its lengths."""
     state: Tensors = field(default_factory=dict)
     """What a stateful layer starts its first step from."""
+    statistics: Mapping[str, Any] = field(default_factory=dict)
+    """The variables that hold a batch normalisation's running statistics, by input."""
+    constants: Tensors = field(default_factory=dict)
+    """Inputs that are the same in every step, and have no gradient."""
 
 
 class Graph:
@@ -72,6 +83,14 @@ class Graph:
             name = f"{word}-{(number := number + 1)}"
         self.nodes[name] = Draft(op, options, inputs, weights or {})
         return Value(f"{name}/output/y")
+
+    def with_constant(
+        self, name: str, function: str, x: Value, constant: Any, port: str = "other"
+    ) -> Value:
+        """Add arithmetic on `x` and a constant, which goes to `port`."""
+        y = self.add(name, "binary", {"x" if port == "other" else "other": x}, function=function)
+        self.nodes[parse(y.source).node].constants[port] = to_array(constant).astype(np.float32)
+        return replace(y, mask=x.mask)
 
     def producer(self, value: Value) -> Draft | None:
         return self.nodes.get(parse(value.source).node)

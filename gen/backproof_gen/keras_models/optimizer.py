@@ -1,5 +1,6 @@
 """A model's optimizer: its rule, its learning rates and the state that training has left."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -8,7 +9,7 @@ from backproof.generate import authoring
 from backproof.model.spec import Optimizer
 from backproof.tensors.arrays import Tensors
 from backproof.tensors.names import state_name
-from backproof_gen.keras_models.graph import Graph, keras_name, to_array
+from backproof_gen.keras_models.graph import Graph, Weight, keras_name, to_array
 
 
 class _Rule(NamedTuple):
@@ -58,12 +59,9 @@ def check_optimizer(graph: Graph, optimizer: Any) -> None:
         if getattr(optimizer, option):
             graph.lack(option)
     for name, node in graph.nodes.items():
-        variables = [weight.variable for weight in node.weights.values()]
+        variables = [w.variable for w in node.weights.values() if w.variable.trainable]
         known = optimizer._trainable_variables_indices if optimizer.built else None
-        if known is not None and any(
-            variable.trainable and optimizer._var_key(variable) not in known
-            for variable in variables
-        ):
+        if known is not None and any(optimizer._var_key(v) not in known for v in variables):
             graph.lack(
                 f"it was built without the weights of {name}, as when a layer is unfrozen after "
                 "training. Compile the model again, with a new optimizer"
@@ -104,19 +102,17 @@ def learning_rates(optimizer: Any, steps: int) -> list[float]:
     return [float(to_array(schedule(count))) for count in counts]
 
 
-def slots_of(graph: Graph, optimizer: Any) -> Tensors:
+def slots_of(weights: Mapping[str, Weight], optimizer: Any) -> Tensors:
     """The state of an optimizer that has been trained. Keras holds only the slots it uses."""
     slots: Tensors = {}
     if not optimizer.built or not _iterations(optimizer):
         return slots
-    for name, node in graph.nodes.items():
-        for short, weight in node.weights.items():
-            index = optimizer._get_variable_index(weight.variable)
-            for slot, attribute in _RULES[keras_name(optimizer)].slots.items():
-                held = getattr(optimizer, attribute, None)
-                if held and held[index] is not None:
-                    full = state_name(f"{name}/weight/{short}", slot)
-                    slots[full] = weight.view(to_array(held[index]))
+    for name, weight in weights.items():
+        index = optimizer._get_variable_index(weight.variable)
+        for slot, attribute in _RULES[keras_name(optimizer)].slots.items():
+            held = getattr(optimizer, attribute, None)
+            if held and held[index] is not None:
+                slots[state_name(name, slot)] = weight.view(to_array(held[index]))
     return slots
 
 

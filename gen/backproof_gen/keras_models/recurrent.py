@@ -8,7 +8,7 @@ import numpy as np
 
 from backproof.ops import OPS
 from backproof.tensors.names import parse
-from backproof_gen.keras_models.activations import known
+from backproof_gen.keras_models.activations import in_cell
 from backproof_gen.keras_models.graph import Graph, Lacking, Value, Weight, keras_name, to_array
 
 _OPS = {"SimpleRNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
@@ -54,13 +54,13 @@ def _options(graph: Graph, layer: Any) -> dict[str, Any]:
     cell, op = layer.cell, _OPS[keras_name(layer)]
     options = {
         "units": cell.units,
-        "activation": known(graph, keras_name(cell.activation)),
+        "activation": in_cell(graph, keras_name(cell.activation)),
         "biases": len(cell.bias.shape) if cell.use_bias else 0,
         "return_sequences": layer.return_sequences,
         "recurrent_dropout": float(cell.recurrent_dropout),
     }
     if op != "rnn":
-        options["gate_activation"] = known(graph, keras_name(cell.recurrent_activation))
+        options["gate_activation"] = in_cell(graph, keras_name(cell.recurrent_activation))
         if cell.recurrent_dropout or (cell.dropout and cell.implementation == 1):
             which = "recurrent_dropout" if cell.recurrent_dropout else "dropout"
             graph.lack(f"{which}, for which Keras draws another mask for each gate")

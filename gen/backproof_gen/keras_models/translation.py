@@ -1,27 +1,25 @@
 """Make a case from a Keras model, or refuse with all that stands in the way."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
-from backproof.generate.authoring import NodeDraft, case, node, step
+from backproof.generate.authoring import case, step
 from backproof.generate.drawing import seed_of, uniform
 from backproof.model.case import Case
-from backproof.model.options import op_of
-from backproof.model.plan import node_shapes
 from backproof.system.errors import BackproofError
-from backproof.tensors.arrays import Shape, Tensors
-from backproof.tensors.names import qualify
+from backproof.tensors.names import parse, qualify, with_role
 from backproof_gen.keras_models.activations import merge_activations
-from backproof_gen.keras_models.agreement import confirm_agreement
+from backproof_gen.keras_models.agreement import Translation, computed, confirm_agreement
 from backproof_gen.keras_models.batches import Input, batches, label_of
-from backproof_gen.keras_models.graph import Graph, Value, keras_name, to_array
-from backproof_gen.keras_models.loss import Loss, translate_loss
+from backproof_gen.keras_models.graph import Draft, Graph, Value, Weight, keras_name, to_array
+from backproof_gen.keras_models.kinks import with_slopes_at_zero
+from backproof_gen.keras_models.loss import Loss, add_loss_nodes, target_of, translate_loss
 from backproof_gen.keras_models.optimizer import check_optimizer, learning_rates, rule_of, slots_of
 from backproof_gen.keras_models.request import Request
+from backproof_gen.keras_models.sizing import fed, sized
 from backproof_gen.keras_models.walk import MODELS, PADDING, walk
 
 
@@ -36,45 +34,73 @@ def refusal(origin: str, lacks: Iterable[str]) -> BackproofError:
 def translate(model: Any, request: Request) -> Case:
     """Only reads the model."""
     graph, loss = _graph_of(model, request.origin)
+    output = f"{next(reversed(graph.nodes))}/output/y"
+    value = "loss" if loss.is_plain else add_loss_nodes(graph, loss, Value(output)).source
     inputs = [_input(graph, f"input{n}", tensor) for n, tensor in enumerate(model.inputs)]
     given = batches(inputs, request)
     feeds = [{f"input{n}": b.inputs[one.name] for n, one in enumerate(inputs)} for b in given]
     size = len(feeds[0]["input0"])
-    states = {k: v for n, d in graph.nodes.items() for k, v in qualify(d.state, n, "input").items()}
+    states = _named(graph, "input", lambda draft: draft.state)
     if fixed := {state.shape[1] for state in states.values()} - {size}:
         raise BackproofError(
             f"{request.origin} is stateful, so its batch must be {fixed.pop()}, not {size}"
         )
-    nodes, output, masks = _sized(graph, feeds[0])
+    statistics = _named(graph, "input", lambda draft: draft.statistics)
+    first = states | {name: to_array(variable) for name, variable in statistics.items()}
+    nodes, shapes, masks = sized(graph, feeds[0])
 
-    steps = []
+    steps, labels = [], []
     for number, rate in enumerate(learning_rates(model.optimizer, request.steps)):
-        tensors = _fed(graph, feeds[number]) | ({} if number else states)
+        tensors = fed(graph, feeds[number]) | ({} if number else first)
         for name, (shape, dropped) in masks.items():
             kept = uniform(seed_of(request.id, number, name), shape) >= dropped
             tensors[name] = kept.astype(np.float32)
-        labels, seed = given[number].labels, seed_of(request.id, number, "label")
-        tensors["label"] = label_of(
-            labels, loss.name, loss.sparse, output, request.data_origin, seed
-        )
+        seed = seed_of(request.id, number, "label")
+        label = label_of(given[number].labels, loss, shapes[output], request.data_origin, seed)
+        if loss.is_plain:
+            tensors["label"] = label
+        else:
+            target = target_of(loss, label, request.data_origin)
+            tensors[f"{parse(value).node}/input/target"] = target
+            tensors[with_role(value, "upstream")] = np.ones((), np.float32)
+        labels.append(label)
         steps.append(step(tensors, learning_rate=rate, carry=bool(states and number)))
-    weights = {
-        f"{name}/weight/{short}": weight
-        for name, draft in graph.nodes.items()
-        for short, weight in draft.weights.items()
-    }
+    weights, tied = _owned(_named(graph, "weight", lambda draft: draft.weights))
+    trained = {name: weight for name, weight in weights.items() if weight.variable.trainable}
     initial = {name: weight.view(to_array(weight.variable)) for name, weight in weights.items()}
+    constants = _named(graph, "input", lambda draft: draft.constants)
     built = case(
         request.id,
         f"A Keras model, trained on {'drawn' if request.data is None else 'given'} data.",
         nodes=nodes,
-        initial=initial | slots_of(graph, model.optimizer),
-        loss=loss.name,
+        initial=initial | slots_of(trained, model.optimizer),
+        loss=loss.name if loss.is_plain else None,
         optimizer=rule_of(model.optimizer),
         steps=steps,
+        tied=tied,
+        frozen=[name for name in weights | constants if name not in trained],
     )
-    confirm_agreement(model, weights, given, loss, built, request.origin)
-    return built
+    results = computed(built, request.origin)
+    variables = weights | {name: Weight(variable) for name, variable in statistics.items()}
+    translation = Translation(built, loss, variables, labels, output, value)
+    confirm_agreement(model, translation, results, given, request.origin)
+    return with_slopes_at_zero(built, results)
+
+
+def _named(graph: Graph, role: str, part: Callable[[Draft], Mapping[str, Any]]) -> dict[str, Any]:
+    """One part of every node, under the case's names."""
+    return {k: v for n, d in graph.nodes.items() for k, v in qualify(part(d), n, role).items()}
+
+
+def _owned(weights: Mapping[str, Weight]) -> tuple[dict[str, Weight], dict[str, str]]:
+    """A layer's first call owns its weights. Returns those, and the later calls' ties to them."""
+    owners: dict[tuple[int, str], str] = {}
+    tied = {}
+    for name, weight in weights.items():
+        owner = owners.setdefault((id(weight.variable), parse(name).tensor), name)
+        if owner != name:
+            tied[name] = owner
+    return {name: weights[name] for name in owners.values()}, tied
 
 
 def _graph_of(model: Any, origin: str) -> tuple[Graph, Loss]:
@@ -90,8 +116,8 @@ def _graph_of(model: Any, origin: str) -> tuple[Graph, Loss]:
     graph.title = "the model"
     if outputs[1:]:
         graph.lack(f"{len(outputs)} outputs, not one")
-    if not model.weights:
-        graph.lack("no weights")
+    if not model.trainable_weights:
+        graph.lack("no trainable weights")
     if model.activity_regularizer is not None:
         graph.lack("an activity regularizer")
     if len({bool(d.state) for d in graph.nodes.values() if d.op in ("rnn", "lstm", "gru")}) > 1:
@@ -107,10 +133,21 @@ def _graph_of(model: Any, origin: str) -> tuple[Graph, Loss]:
         if not graph.lacks and any(node.op == PADDING for node in graph.nodes.values()):
             graph.lacks.append("NotEqual: no op expresses it")
     merge_activations(graph)
+    _check_sharing(graph)
     check_optimizer(graph, model.optimizer)
     if graph.lacks:
         raise refusal(origin, graph.lacks)
     return graph, loss
+
+
+def _check_sharing(graph: Graph) -> None:
+    """Only the calls of one layer can be tied, since they hold a variable in the same way."""
+    uses: dict[int, tuple[str, object]] = {}
+    for name, draft in graph.nodes.items():
+        for variable in (weight.variable for weight in draft.weights.values()):
+            use = draft.op, [k for k, w in draft.weights.items() if w.variable is variable]
+            if uses.setdefault(id(variable), use) != use:
+                graph.lacks.append(f"{name}: the variable {variable.name}, which has another role")
 
 
 def _input(graph: Graph, source: str, tensor: Any) -> Input:
@@ -118,38 +155,3 @@ def _input(graph: Graph, source: str, tensor: Any) -> Input:
     padded = any(draft.lengths == source for draft in graph.nodes.values())
     integer = not keras.backend.is_float_dtype(tensor.dtype)
     return Input(tensor.name, tuple(tensor.shape), min(tables, default=None), padded, integer)
-
-
-def _fed(graph: Graph, feed: Mapping[str, Any]) -> Tensors:
-    """The model's inputs under the names of the ports that read them."""
-    tensors = {}
-    for name, draft in graph.nodes.items():
-        for port, value in draft.inputs.items():
-            if value.source in feed:
-                tensors[f"{name}/input/{port}"] = feed[value.source]
-        if draft.lengths:
-            tensors[f"{name}/input/lengths"] = np.count_nonzero(feed[draft.lengths], axis=1)
-    return tensors
-
-
-def _sized(
-    graph: Graph, feed: Tensors
-) -> tuple[list[NodeDraft], Shape, dict[str, tuple[Shape, float]]]:
-    """The nodes for a batch, the shape of the output, and each dropout mask's shape and rate."""
-    known = {name: value.shape for name, value in _fed(graph, feed).items()}
-    nodes, masks = [], {}
-    for name, draft in graph.nodes.items():
-        sources = {port: v.source for port, v in draft.inputs.items() if v.source not in feed}
-        options = draft.options
-        if draft.op == "reshape":
-            shape = [len(feed["input0"]) if size is None else size for size in options["shape"]]
-            elements = math.prod(known[sources.get("x", f"{name}/input/x")])
-            options = {"shape": [elements // -math.prod(shape) if n < 0 else n for n in shape]}
-        nodes.append(node(draft.op, name, sources=sources, **options))
-        made = nodes[-1].node
-        shapes = node_shapes(made, op_of(made), known)
-        known |= qualify(shapes.outputs, name, "output")
-        for port, rate in (("mask", "rate"), ("recurrent_mask", "recurrent_dropout")):
-            if options.get(rate):
-                masks[f"{name}/input/{port}"] = shapes.inputs[port], options[rate]
-    return nodes, shapes.outputs["y"], masks

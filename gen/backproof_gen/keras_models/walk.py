@@ -6,10 +6,24 @@ from typing import Any
 
 import keras
 
-from backproof_gen.keras_models import layers, recurrent
+from backproof_gen.keras_models import (
+    activations,
+    attention,
+    images,
+    layers,
+    merging,
+    normalization,
+    recurrent,
+)
 from backproof_gen.keras_models.graph import Graph, Lacking, Value, is_narrow, keras_name
 
-LAYERS = layers.LAYERS | recurrent.LAYERS
+_MODULES = (activations, attention, images, layers, merging, normalization, recurrent)
+LAYERS = {kind: function for module in _MODULES for kind, function in module.LAYERS.items()}
+_OPERATIONS = {
+    *("Add", "Subtract", "Multiply", "Divide", "TrueDivide", "Mean", "Sum"),
+    *("Concatenate", "GetItem", "Gelu", "Relu", "Sigmoid", "Silu", "Softmax", "Tanh"),
+}
+"""Those of `keras.ops` that are translated. Others share a layer's name, but not its options."""
 MODELS = ("Sequential", "Functional")
 PADDING = "padding"
 """Stands for a mask. No node may read it: recurrent nodes get lengths."""
@@ -58,8 +72,8 @@ def _call(graph: Graph, layer: Any, arguments: Any, keywords: dict[str, Any]) ->
     if kind == "NotEqual" and list(arguments[1:]) == [0] and not graph.producer(given[0]):
         # This is how an Embedding with mask_zero makes its mask.
         return replace(graph.add("padding", PADDING, {}), mask=given[0].source)
-    # An inference output cannot show that dropout was switched off or on for good.
-    if keywords.get("training") is not None and any(map(_drops, layer._flatten_layers())):
+    # An inference output cannot show that training was switched off or on for good.
+    if keywords.get("training") is not None and any(map(_has_modes, layer._flatten_layers())):
         raise Lacking(f"being called with training={keywords['training']}")
     keywords = {
         name: argument
@@ -70,7 +84,7 @@ def _call(graph: Graph, layer: Any, arguments: Any, keywords: dict[str, Any]) ->
         if layer.activity_regularizer is not None:
             graph.lack("an activity regularizer")
         return walk(graph, layer, keras.tree.flatten(arguments))
-    if kind not in LAYERS and kind not in MODELS:
+    if kind not in ((*LAYERS, *MODELS) if isinstance(layer, keras.Layer) else _OPERATIONS):
         raise Lacking("no op expresses it")
     if isinstance(layer, keras.Layer):
         _check_layer(graph, layer)
@@ -83,7 +97,10 @@ def _call(graph: Graph, layer: Any, arguments: Any, keywords: dict[str, Any]) ->
     return outputs if passes_mask else [replace(y, mask=None) for y in outputs]
 
 
-def _drops(layer: Any) -> bool:
+def _has_modes(layer: Any) -> bool:
+    """Whether it computes something else in training than at inference."""
+    if isinstance(layer, keras.layers.BatchNormalization):
+        return bool(layer.trainable)
     return any(getattr(layer, rate, 0) for rate in ("rate", "dropout", "recurrent_dropout"))
 
 
@@ -108,11 +125,9 @@ def _check_layer(graph: Graph, layer: Any) -> None:
         if part.activity_regularizer is not None:
             graph.lack("an activity regularizer")
     used = {id(w.variable) for node in graph.nodes.values() for w in node.weights.values()}
+    if getattr(layer, "stateful", False) and used & set(map(id, layer.weights)):
+        graph.lack("a state that is updated more than once in a step")
     for variable in layer.weights:
-        if id(variable) in used:
-            graph.lack("weights that are used more than once")
-        if not variable.trainable:
-            graph.lack(f"the frozen weight {variable.name}")
         for kind in ("regularizer", "constraint"):
             if (rule := getattr(variable, kind)) is not None:
                 graph.lack(f"the {kind} {keras_name(rule)} on {variable.name}")
