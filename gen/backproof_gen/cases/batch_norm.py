@@ -27,13 +27,16 @@ def _row(
     train: Sequence[Data],
     infer: Sequence[Data] = (),
     *,
-    backward: bool = True,
+    forward_only: int = 0,
     **options: Any,
 ) -> Case:
-    """A step for each input. Only the first is given the running statistics."""
-    upstream = {"batch_norm/upstream/y": Draw()} if backward else {}
-    given = [{"batch_norm/input/x": x} | upstream for x in train]
-    given += [{"batch_norm/input/x": x} for x in infer]
+    """A step for each input. Only the first is given the running statistics.
+
+    The first `forward_only` steps have no backward pass.
+    """
+    given = [{"batch_norm/input/x": x} for x in (*train, *infer)]
+    for tensors in given[forward_only : len(train)]:
+        tensors["batch_norm/upstream/y"] = Draw()
     given[0] |= RUNNING
     return case(
         f"batch_norm/{name}",
@@ -69,5 +72,5 @@ def cases() -> Iterator[Case]:
     constant = having((8, 4), (np.s_[:, 1], 0.75), (np.s_[:, 2], 0))
     yield _row("constant-channels", about, [constant], [constant])
     yield _row("large-mean", LARGE_MEAN, [around(1000, (4, 3, 4))], **TORCH, **FIRST)
-    about = "One value in each channel has no variance to correct, and no gradient to check."
-    yield _row("size-1-batch", about, [(1, 3)], backward=False, epsilon=0.25, **TORCH)
+    about = "First one value in each channel, with no variance to correct and no gradient."
+    yield _row("size-1-batch", about, [(1, 3), (4, 3)], forward_only=1, epsilon=0.25, **TORCH)

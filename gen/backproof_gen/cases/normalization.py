@@ -91,9 +91,9 @@ def _over_groups() -> Iterator[Case]:
     yield _row("group_norm/instance", about, (2, 3, 2, 1, 4), groups=3, **first, **PLAIN)
     about = f"One group. {EPSILON}, and a scale of `1 + w`."
     yield _row("group_norm/zero-centered", about, (3, 4, 3), bias=False, **ZERO_CENTERED)
-    about = "A group of one value and a group of zeros."
+    about = "A group of one value and a group of zeros, with an epsilon that suits 16 bits."
     constant = having((2, 4, 4), (np.s_[0, :2], 0.75), (np.s_[1, 2:], 0))
-    yield _row("group_norm/constant-groups", about, constant, groups=2, **first)
+    yield _row("group_norm/constant-groups", about, constant, groups=2, epsilon=0.125, **first)
     yield _row("group_norm/large-mean", LARGE_MEAN, around(1000, (2, 4, 8)), groups=2, **first)
     about = f"Channels last. {LARGE_MEAN}"
     yield _row("group_norm/large-mean-channels-last", about, around(1000, (2, 8, 4)), groups=2)

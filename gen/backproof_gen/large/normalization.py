@@ -21,8 +21,8 @@ def recipes() -> Iterator[Recipe]:
         yield layer(f"{op}/big-4163", about, {"x": (131, 4163)}, ROWS)
     yield layer(
         "layer_norm/big-mean-771",
-        "515 rows of 771 features, most of them between 3 and 5.",
-        {"x": (515, 771)},
+        "131 rows of 771 features, most of them between 3 and 5.",
+        {"x": (131, 771)},
         ROWS | {"input/x": Pattern(kind="positive", low=3, high=5, edges=(-1,))},
     )
     about = f"Positive terms over 32,771 rows, {STALLS}."
@@ -31,7 +31,7 @@ def recipes() -> Iterator[Recipe]:
         "group_norm/big-channels-last",
         "16 groups, and over 2^15 positions in the batch.",
         {"x": (9, 64, 64, 32)},
-        {"upstream/y": edges(0)},
+        {"input/x": Pattern(kind="positive"), "upstream/y": edges(0)},
         groups=16,
     )
     yield layer(

@@ -31,9 +31,10 @@ class Norm(NumpyLayer[N]):
     def sum(self, x: Array, axes: tuple[int, ...]) -> Array:
         """Keeps the summed axes, with the size 1."""
         kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        terms = np.moveaxis(x, axes, range(len(axes)))
+        terms = np.moveaxis(x, axes, range(-len(axes), 0))
         count = math.prod(x.shape[axis] for axis in axes)
-        return self.fp.sum(terms.reshape(count, *kept))
+        # NumPy sums pairwise only along a contiguous axis.
+        return self.fp.sum(np.ascontiguousarray(terms.reshape(*kept, count)), -1)
 
     def mean(self, x: Array) -> Array:
         # Dividing first keeps a long sum within float16's range.
