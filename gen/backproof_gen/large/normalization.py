@@ -30,8 +30,8 @@ def recipes() -> Iterator[Recipe]:
     yield layer(
         "group_norm/big-channels-last",
         "16 groups, and over 2^15 positions in the batch.",
-        {"x": (9, 64, 64, 32)},
-        {"input/x": Pattern(kind="positive"), "upstream/y": edges(0)},
+        {"x": (9, 63, 65, 32)},
+        {"upstream/y": edges(0)},
         groups=16,
     )
     yield layer(
