@@ -20,12 +20,13 @@ from backproof.nntrainer.reading import read_network
 from backproof.store.codec import encode
 from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
-from backproof_gen import case, node, optimizer, step
+from backproof_gen import Draw, case, node, optimizer, step
 from backproof_gen.importing.command import import_goldens
 
 PUBLISHED = Path(__file__).parents[3] / "shared/nntrainer/models"
 published = pytest.mark.skipif(not PUBLISHED.is_dir(), reason="nntrainer's files are not here")
 NAME = "lstm-classic-stacked-batch-twice"
+FIRST = {"channels_first": True}
 
 
 @pytest.fixture
@@ -92,6 +93,23 @@ def test_the_published_files_pass_and_come_back_byte_for_byte(bring, check, tmp_
 
 
 @published
+@pytest.mark.slow
+def test_the_feedforward_files_pass_and_come_back_byte_for_byte(bring, check, tmp_path):
+    paths = sorted(PUBLISHED.with_name("feedforward").glob("*.info"))
+    for path in paths:
+        imported = bring(path)
+    done = check("numpy", "--goldens", imported.folder)
+    assert (done.returncode, done.report["summary"]["pass"]) == (0, 23)
+    assert exported_again(imported, tmp_path / "again") == {p.name: p.read_bytes() for p in paths}
+    for path in paths:
+        ours, theirs = (
+            read_network(p.with_suffix(".ini")) for p in (tmp_path / "again" / path.name, path)
+        )
+        assert [(n.op, n.options) for n in ours.nodes] == [(n.op, n.options) for n in theirs.nodes]
+        assert (ours.loss, ours.learning_rate) == (theirs.loss, theirs.learning_rate)
+
+
+@published
 def test_stray_bytes_are_refused_with_both_sizes(bring):
     with pytest.raises(BackproofError, match=r"has 942,080 bytes.* needs 204 .*--steps"):
         bring(PUBLISHED / "lstm_basic.info")
@@ -154,6 +172,70 @@ def test_every_key_that_is_written_means_the_same_when_it_is_read(bring, tmp_pat
     export(mine, tmp_path)
     imported = bring(tmp_path / "mine.info").load(mine.id).case
     assert spec_of(imported) == replace(spec_of(mine), about=imported.about)
+
+
+def on_images(*nodes, x=(2, 2, 5, 4), loss="mse", steps=1):
+    batch, first = {f"{nodes[0].node.name}/input/x": x}, {}
+    for name in (draft.node.name for draft in nodes if draft.node.op == "batch_norm"):
+        first[f"{name}/input/running_mean"] = Draw()
+        first[f"{name}/input/running_variance"] = Draw(low=0.5, kind="positive")
+    given = [batch | first, *[batch] * (steps - 1)]
+    return case(
+        "nntrainer/mine",
+        nodes=nodes,
+        loss=loss,
+        optimizer=optimizer("sgd"),
+        steps=[step(tensors, learning_rate=0.25, same_as=0) for tensors in given],
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "pooling"),
+    [
+        ("mse", {"ties": "shared"}),
+        ("softmax_cross_entropy", {"mode": "average"}),
+        ("sigmoid_cross_entropy", {"kernel_size": (2, 1), "strides": (1, 2), "padding": "same"}),
+    ],
+)
+def test_a_residual_network_means_the_same_when_it_is_read(bring, tmp_path, loss, pooling):
+    wide = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": ((2, 0), (0, 2)), "bias": False}
+    mine = on_images(
+        node("reshape", "input", shape=(2, 2, 5, 4)),
+        node("conv", filters=2, **wide, **FIRST),
+        node("batch_norm", epsilon=0.125, momentum=0.75, **FIRST),
+        node("activation", function="tanh", sources={"x": "input/output/y"}),
+        node("add", sources={"x": "activation/output/y", "other": "batch_norm/output/y"}),
+        node("pool", **pooling, **FIRST),
+        node("reshape", "flat", shape=(2, 20 if "strides" in pooling else 2)),
+        node("softmax", "shares"),
+        node("dense", units=3),
+        loss=loss,
+        steps=3,
+    )
+    assert export(mine, tmp_path).written
+    imported = bring(tmp_path / "mine.info").load(mine.id).case
+    assert spec_of(imported) == replace(spec_of(mine), about=imported.about)
+
+
+@pytest.mark.parametrize(
+    ("layer", "more", "reason"),
+    [
+        (node("conv", filters=2, kernel_size=(2, 2)), {}, "conv with channels_first=False"),
+        (node("conv", filters=2, kernel_size=(2, 2), groups=2, **FIRST), {}, "conv with groups=2"),
+        (node("pool", **FIRST), {}, "pool with ties='first'"),
+        (node("pool", **FIRST), {"x": (2, 2, 5)}, "a pool that is not two-dimensional"),
+        (node("batch_norm", unbiased=True, **FIRST), {}, "batch_norm with unbiased=True"),
+        (node("batch_norm"), {}, "batch_norm with channels_first=False"),
+        (node("batch_norm", **FIRST), {"x": (2, 1, 5, 4)}, "batch_norm with channels_first=True"),
+        (node("softmax", axis=1), {}, "softmax with axis=1"),
+        (node("activation", function="gelu"), {}, "activation with function='gelu'"),
+        (node("reshape", shape=(4, 20)), {}, "a reshape that does not flatten each sample"),
+        (node("softmax"), {"loss": "softmax_cross_entropy"}, "a cross-entropy with several rows"),
+    ],
+)
+def test_a_layer_that_nntrainer_computes_otherwise_is_left_out(tmp_path, layer, more, reason):
+    mine = on_images(layer, node("dense", units=2), **more)
+    assert export(mine, tmp_path).left_out[mine.id].startswith(reason)
 
 
 @published

@@ -82,8 +82,13 @@ def test_a_typed_file_reads_as_the_clean_one(read, name):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("= gru", "= conv2d", "line 12: [cell] type = conv2d is not supported"),
-        ("= mse", "= cross", "line 3: [model] loss = cross is not supported"),
+        ("= gru", "= conv1d", "line 12: [cell] type = conv1d is not supported"),
+        (
+            "= mse",
+            "= cross",
+            "line 3: [model] loss = cross needs a last layer with type = activation",
+        ),
+        ("= mse", "= kld", "line 3: [model] loss = kld is not supported"),
         ("= sgd", "= lion", "line 6: [optimizer] type = lion is not supported"),
         ("= sgd", "= adam\nbeta1 = 1", "line 5: [optimizer] has bad options"),
         ("= sgd", "= sgd\ndecay_rate = 0.9", "line 7: [optimizer] decay_rate = 0.9 changes"),
@@ -99,10 +104,10 @@ def test_a_typed_file_reads_as_the_clean_one(read, name):
         ("unit = 3", "units = 3", "line 13: [cell] units = 3 is there, but unit is not"),
         ("unit = 3", "unit 3", "line 13: expected a [section] or key = value"),
         ("0.25", "0,25", "line 7: [optimizer] learning_rate = 0,25 must be a number"),
-        ("1:5:4", "2:5:4", "line 10: [in] input_shape = 2:5:4 is not supported"),
+        ("1:5:4", "2:5:4", "line 12: [cell] type = gru needs a sequence"),
         ("1:5:4", "1x5x4", "must be channel:time:features"),
         ("[head]", "[CELL]", "line 15: [cell] is also on line 11"),
-        ("= cell", "= in", "line 18: [head] input_layers = in makes a branch"),
+        ("= cell", "= in", "line 18: [head] input_layers = in makes a second output"),
         ("= cell", "= in, cell", "line 18: [head] input_layers = in, cell must name one"),
         ("= cell", "= head", "line 18: [head] input_layers = head does not lead back"),
         ("= fully_connected", "= rnn", "line 16: [head] type = rnn needs a sequence"),
@@ -114,13 +119,86 @@ def test_what_cannot_be_replayed_is_refused_by_name(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
+IMAGES = """\
+[Model]
+loss = cross
+optimizer = sgd
+learning_rate = 0.25
+[in]
+type = input
+input_shape = 2:5:4
+[conv]
+type = conv2d
+filters = 2
+kernel_size = 3,3
+padding = same
+[norm]
+type = batch_normalization
+[pool]
+type = pooling2d
+pooling = max
+pool_size = 1,1
+input_layers = in
+[sum]
+type = addition
+input_layers = norm, pool
+[flat]
+type = flatten
+[out]
+type = activation
+activation = sigmoid
+"""
+
+
+def test_of_two_branches_the_later_one_is_stored_first(read):
+    network = read(IMAGES)
+    assert [node.name for node in network.nodes] == ["in", "conv", "norm", "pool", "sum", "flat"]
+    assert network.stored == ("pool", "conv", "norm", "sum", "flat")
+    assert network.loss == "sigmoid_cross_entropy"
+
+
+@pytest.mark.parametrize(
+    ("text", "padding"),
+    [
+        ("0,0", "valid"),
+        ("1", ((1, 1), (1, 1))),
+        ("1, 2", ((1, 1), (2, 2))),
+        ("1,2,0,3", ((1, 2), (0, 3))),
+    ],
+)
+def test_padding_lists_the_height_before_the_width(read, text, padding):
+    conv = IMAGES[: IMAGES.index("[norm]")].replace("same", text).replace("cross", "mse")
+    assert read(conv).nodes[0].options["padding"] == padding
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("3,3", "3", "line 11: [conv] kernel_size = 3 must be height,width"),
+        ("same", "1,1,1", "line 12: [conv] padding = 1,1,1 must be valid, same"),
+        ("3,3\npadding = same", "7,7", "line 8: [conv] cannot be replayed: the output would"),
+        ("same", "valid", "line 22: [sum] input_layers = norm, pool adds the shapes"),
+        ("norm, pool", "norm, norm", "line 22: [sum] input_layers = norm, norm must name two"),
+        ("norm, pool", "norm, flat", "does not lead back"),
+        ("= max", "= global_max", "line 17: [pool] pooling = global_max takes no pool_size"),
+        ("= batch_normalization", "= batch_normalization\nmomentum = 2", "line 13: [norm] cannot"),
+        ("= batch_normalization", "= batch_normalization\naxis = 2", "line 15: [norm] axis = 2 is"),
+        ("= activation\nact", "= conv2d\nfilters = 1\nkernel_size = 1,1\n#", "needs an image"),
+        ("= sigmoid", "= relu", "line 2: [model] loss = cross needs a last layer"),
+        ("= sgd", "= sgd\ndecay_rate = 0.5", "line 4: [model] decay_rate = 0.5 changes"),
+    ],
+)
+def test_a_graph_on_images_that_cannot_be_replayed_is_refused(read, old, new, message):
+    with pytest.raises(BackproofError, match=r"m\.ini.*" + re.escape(message)):
+        read(IMAGES.replace(old, new))
+
+
 def test_the_models_that_are_left_out_come_with_a_reason(suite, tmp_path):
     reasons = {
         "model/lstm-one-bias": "step 1 has new data, and an .info holds one batch",
         "model/rnn-mse-momentum": "sgd with momentum",
         "model/dense-rare-activations": "dense with activation='hard_sigmoid'",
-        "model/conv-classifier": "the op conv",
-        "model/dense-relu": "the loss softmax_cross_entropy",
+        "model/parser": "the op embedding",
         "sharded/mlp": "it is sharded",
     }
     done = export_models(suite, [CLASSIC, *reasons], tmp_path)

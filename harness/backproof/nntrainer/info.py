@@ -11,10 +11,11 @@ from backproof.model.golden import Golden
 from backproof.model.limits import MAX_PARTS, MAX_STEPS
 from backproof.model.options import with_defaults
 from backproof.model.spec import Spec, StepSpec
-from backproof.nntrainer.network import Layout, Network
+from backproof.nntrainer.network import Layout, Network, file_axes
 from backproof.system.errors import BackproofError, Unsupported
 from backproof.system.files import read_bytes
 from backproof.tensors.arrays import Array, Shape, Tensors
+from backproof.tensors.names import role_of
 
 MAX_FILE = 2 << 30
 FLOAT = np.dtype("<f4")
@@ -52,16 +53,19 @@ def read_info(
 
     initial = take(layout.head, "", {})
     given = {name: initial.pop(name) for name in (network.input_name, "label")}
+    states = {name: initial.pop(name) for name in list(initial) if role_of(name) == "input"}
     recorded = {number: take(layout.step, f"step {number}: ", given) for number in range(count)}
     spec = Spec(
         id=id,
         about="Imported from nntrainer. Every step trains on the same batch.",
         nodes=network.nodes,
-        loss="mse",
+        loss=network.loss,
         optimizer=network.optimizer,
         steps=(StepSpec(learning_rate=network.learning_rate),) * count,
     )
-    return assemble(with_defaults(spec), initial, [given] * count), recorded
+    return assemble(
+        with_defaults(spec), initial, [given | states, *[given] * (count - 1)]
+    ), recorded
 
 
 def _choose_biases(path: Path, data: bytes, network: Network) -> Network:
@@ -111,10 +115,12 @@ def _count_steps(path: Path, size: int, layout: Layout, wanted: int | None) -> i
 
 def _arrays(data: bytes, names: list[tuple[str, Shape]]) -> Iterator[Array]:
     offset = 0
-    for _, shape in names:
+    for name, shape in names:
+        axes = file_axes(name, shape)
         values = np.frombuffer(data, FLOAT, math.prod(shape), offset)
         offset += values.nbytes
-        yield values.reshape(shape).astype(np.float32)
+        values = values.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
+        yield values.astype(np.float32, order="C")
 
 
 def encode_info(golden: Golden, network: Network) -> bytes:
@@ -124,17 +130,20 @@ def encode_info(golden: Golden, network: Network) -> bytes:
     head = case.initial | given
     for name in sorted(head.keys() ^ dict(layout.head).keys()):
         raise Unsupported(f"it {'gives' if name in head else 'lacks'} {name}")
-    arrays = [head[name] for name, _ in layout.head]
+    arrays = [(name, head[name]) for name, _ in layout.head]
+    batch = {name: given[name] for name in (network.input_name, "label")}
     for number, step in enumerate(case.steps):
-        if step.tensors.keys() != given.keys() or not all(
-            np.array_equal(step.tensors[name], given[name]) for name in given
+        if step.tensors.keys() != (batch if number else given).keys() or not all(
+            np.array_equal(step.tensors[name], batch[name]) for name in batch
         ):
             raise Unsupported(f"step {number} has new data, and an .info holds one batch")
         if step.learning_rate != network.learning_rate or step.carry:
             raise Unsupported(f"step {number} changes the learning rate or carries state over")
-        tensors = given | golden.expected.get(number, {})
+        if step.no_grad:
+            raise Unsupported(f"step {number} leaves a weight without a gradient")
+        tensors = batch | golden.expected.get(number, {})
         for name, _ in layout.step:
             if name not in tensors:
                 raise Unsupported(f"its golden does not store {name} at step {number}")
-            arrays.append(tensors[name])
-    return b"".join(array.astype(FLOAT).tobytes() for array in arrays)
+            arrays.append((name, tensors[name]))
+    return b"".join(v.transpose(file_axes(k, v.shape)).astype(FLOAT).tobytes() for k, v in arrays)

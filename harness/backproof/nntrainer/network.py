@@ -1,17 +1,26 @@
 """The models that both backproof and nntrainer can express, and the tensors in their `.info`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from backproof.model.options import op_of
 from backproof.model.plan import node_shapes
 from backproof.model.spec import Node, Optimizer
+from backproof.ops.declaration import Shapes
 from backproof.ops.recurrent import Recurrent
 from backproof.tensors.arrays import Shape
 from backproof.tensors.names import qualify, with_role
 
-LAYER_TYPES = {"fully_connected": "dense", "rnn": "rnn", "lstm": "lstm", "gru": "gru"}
 ACTIVATIONS = {"tanh": "tanh", "sigmoid": "sigmoid", "relu": "relu", "none": "linear"}
-"""These two map nntrainer's names to ours."""
+CROSS_ENTROPIES = {"softmax": "softmax_cross_entropy", "sigmoid": "sigmoid_cross_entropy"}
+POOLINGS: dict[str, dict[str, Any]] = {
+    "max": {"mode": "max", "ties": "first"},
+    "average": {"mode": "average", "ties": "first"},
+    "global_max": {"mode": "max", "ties": "shared"},
+    "global_average": {"mode": "average", "ties": "first"},
+}
+"""These three map nntrainer's names to ours."""
+FILTERS_FIRST = (3, 2, 0, 1)
+"""The axes of a convolution's kernel in a file: filters, channels, height and width."""
 ADAM_DEFAULTS = {"beta1": "0.9", "beta2": "0.999", "epsilon": "1e-7"}
 RESERVED_SECTIONS = (
     *("model", "optimizer", "learningratescheduler"),
@@ -27,10 +36,13 @@ class Layout(NamedTuple):
 
 
 class Network(NamedTuple):
-    """A chain of nodes that is trained on one batch, with the mean squared error."""
+    """A graph with one input and one output that is trained on one batch."""
 
     input_shape: Shape
     nodes: tuple[Node, ...]
+    stored: tuple[str, ...]
+    """The nodes in the order of the `.info`. A first node that is not listed is the input layer."""
+    loss: str
     optimizer: Optimizer
     learning_rate: float
     old_nodes: tuple[Node, ...] = ()
@@ -40,20 +52,41 @@ class Network(NamedTuple):
     def input_name(self) -> str:
         return f"{self.nodes[0].name}/input/x"
 
-    def layout(self) -> Layout:
-        x = (self.input_name, self.input_shape)
-        known = dict([x])
-        weights: list[tuple[str, Shape]] = []
-        step = [x, (with_role(self.input_name, "dx"), self.input_shape)]  # the input layer
+    def shapes(self) -> dict[str, Shapes]:
+        known, found = {self.input_name: self.input_shape}, {}
         for node in self.nodes:
-            shapes = node_shapes(node, op_of(node), known)
-            known[f"{node.name}/output/y"] = shapes.outputs["y"]
-            step.append((f"{node.name}/output/y", shapes.outputs["y"]))
-            step.append((f"{node.name}/dx/x", shapes.inputs["x"]))
-            step += qualify(shapes.weights, node.name, "grad").items()
-            step += qualify(shapes.weights, node.name, "weight").items()
-            weights += qualify(shapes.weights, node.name, "weight").items()
-        return Layout([x, ("label", shapes.outputs["y"]), *weights], [*step, ("loss", ())])
+            found[node.name] = node_shapes(node, op_of(node), known)
+            known[f"{node.name}/output/y"] = found[node.name].outputs["y"]
+        return found
+
+    def layout(self) -> Layout:
+        nodes, shapes = {node.name: node for node in self.nodes}, self.shapes()
+        x = (self.input_name, self.input_shape)
+        head = [x, ("label", shapes[self.nodes[-1].name].outputs["y"])]
+        step = [x, (with_role(self.input_name, "dx"), self.input_shape)]  # the input layer
+        for name in self.stored:
+            own, ports = shapes[name], ("x", "other") if nodes[name].op == "add" else ("x",)
+            # nntrainer counts running statistics among the weights, before those that it trains.
+            states = op_of(nodes[name]).carries if nodes[name].op == "batch_norm" else {}
+            weights = qualify(own.weights, name, "weight").items()
+            head += [*((f"{name}/input/{port}", own.inputs[port]) for port in states), *weights]
+            step.append((f"{name}/output/y", own.outputs["y"]))
+            step += [(f"{name}/dx/{port}", own.inputs[port]) for port in ports]
+            step += qualify(own.weights, name, "grad").items()
+            step += [(f"{name}/output/{port}", own.outputs[port]) for port in states.values()]
+            step += weights
+        return Layout(head, [*step, ("loss", ())])
+
+
+def file_axes(name: str, shape: Shape) -> tuple[int, ...]:
+    """The order in which a file holds a tensor's axes."""
+    is_kernel = len(shape) == 4 and name.endswith("/kernel")
+    return FILTERS_FIRST if is_kernel else tuple(range(len(shape)))
+
+
+def normalizes_channels(x: Shape) -> bool:
+    """nntrainer's batch normalisation takes the last axis unless there are several channels."""
+    return len(x) == 4 and x[1] > 1
 
 
 def reverse_output_differs(node: Node, time_steps: int) -> bool:
