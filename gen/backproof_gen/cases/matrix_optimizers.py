@@ -109,13 +109,19 @@ def _adafactor() -> Iterator[Case]:
         ),
         (
             "largest-axes",
-            "optax's conventions. One matrix is too narrow to be factored, and one is just enough.",
-            ADAFACTOR_OPTAX | decay | {"min_factored_size": 3},
-            TENSORS | {"cube": Draw((4, 2, 3)), "tie": Draw((3, 4, 3)), "narrow": Draw((2, 5))},
+            "optax's conventions. Of two equal axes, the later one is factored.",
+            ADAFACTOR_OPTAX | decay,
+            TENSORS | {"cube": Draw((4, 2, 3)), "tie": Draw((3, 4, 3))},
+        ),
+        (
+            "min-factored-size",
+            "One matrix is too narrow to be factored, and one is just wide enough.",
+            ADAFACTOR_OPTAX | {"min_factored_size": 3},
+            TENSORS | {"narrow": Draw((2, 5))},
         ),
         (
             "unscaled",
-            "The rate alone sets the step, as in T5's fine-tuning. The last axes are the smallest.",
+            "The rate alone sets the step, whatever the weight's size.",
             ADAFACTOR | {"weight_scale": "off", "relative_step": False},
             {"matrix": Draw((3, 5), high=0.5), "cube": Draw((2, 3, 4), high=0.5)},
         ),

@@ -32,6 +32,12 @@ class CountStuck(NumpyUpdater[Rule]):
         self.counts = dict.fromkeys(self.counts, self.rule.initial_step + 1)
 
 
+class ZeroIfAbsent(NumpyUpdater[Rule]):
+    def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
+        zeros = {name: np.zeros_like(parts["weight"]) for name, parts in self.state.items()}
+        return super().step({**zeros, **gradients}, learning_rate)
+
+
 class SkipCounted(NumpyUpdater[Rule]):
     def skip(self) -> None:
         super().skip()
@@ -109,6 +115,14 @@ FAULTS = (
         source="The convention of PyTorch",
         applies=both(_BY_WEIGHT["applies"], _lacks_a_gradient),
         backend=_BY_WEIGHT["backend"],
+    ),
+    Fault(
+        id="absent-gradient-taken-as-zero",
+        explanation="A weight without a gradient is updated with zeros, so it decays and moves on "
+        "its momentum.",
+        hint="Leave such a weight out of the step, with its slots and its decay.",
+        applies=both(uses(Rule), _lacks_a_gradient),
+        backend=overriding(ZeroIfAbsent),
     ),
     Fault(
         id="loss-scale-skipped-step-counted",

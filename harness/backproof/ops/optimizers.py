@@ -38,7 +38,7 @@ class Rule(Options, frozen=True, kw_only=True):
     the weight is the new master, rounded. A sparse gradient is summed into a dense one first; only
     Adam's `lazy` looks at which rows it lists.
 
-    With `loss_scale`, the given gradients are those of a loss times `scale`, which starts at that
+    With `loss_scale`, the gradients are those of a loss times `scale`, which starts at that
     value. If any holds an infinity or a NaN, `scale` is halved and the step is skipped: no weight,
     slot or `t` changes. After `growth_interval` updates in a row at one scale, it is doubled.
     """
