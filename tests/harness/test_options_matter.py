@@ -18,7 +18,7 @@ from backproof.model.plan import plan
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.system.errors import InvalidCase
 from backproof.tensors.dtypes import EPS
-from backproof.tensors.names import family_of
+from backproof.tensors.names import family_of, role_of
 
 DECLARED = OPS | OPTIMIZERS
 OPTIONS = {(kind, field.name): field for kind, op in DECLARED.items() for field in fields(op)}
@@ -74,8 +74,21 @@ class LayoutIgnored(NumpyBackend):
     ops = {**NumpyBackend.ops, "conv_transpose": ReadAsChannelsLast}
 
 
+class AlwaysFactored(NumpyBackend):
+    """Yields no slots, since it holds some that the case does not declare."""
+
+    def read(self, options):
+        return replace(options, min_factored_size=1)
+
+    def run(self, case, dtype):
+        for tensors in super().run(case, dtype):
+            yield {name: value for name, value in tensors.items() if role_of(name) != "slot"}
+
+
 # With the option at its default, no golden's `x` would fit the kernel, and NumPy would raise.
 IGNORING = {("conv_transpose", "channels_first"): LayoutIgnored}
+
+IGNORING["adafactor", "min_factored_size"] = AlwaysFactored
 
 
 def ignored(field, value):
