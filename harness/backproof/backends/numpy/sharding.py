@@ -14,6 +14,7 @@ from backproof.interface.updater import Updater
 from backproof.model.spec import Optimizer
 from backproof.ops import vocabulary
 from backproof.ops.declaration import Op
+from backproof.ops.matrix_optimizers import Adafactor, Muon
 from backproof.ops.optimizers import Lamb, Rule
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, Tensors, dense
@@ -168,6 +169,8 @@ class ShardedUpdater(Updater):
                 piece = mesh.piece(rank, splits, parts["weight"].shape)
                 if parts["weight"][piece].size:
                     self.places[f"{name} {number}"] = (name, piece)
+        if isinstance(rule, Muon | Adafactor):
+            raise Unsupported("no rule on a mesh that reads a weight's rows and columns")
         tensor_norms = isinstance(rule, Lamb) or (rule.clip_norm and rule.clip_scope == "tensor")
         if is_lazy(rule) or (tensor_norms and len(self.places) > len(state)):
             raise Unsupported("no lazy update or norm of one tensor on a mesh")
@@ -178,7 +181,8 @@ class ShardedUpdater(Updater):
         self.local = make(local)
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
-        pieces = {key: dense(gradients[name])[piece] for key, (name, piece) in self.places.items()}
+        places = {key: place for key, place in self.places.items() if place[0] in gradients}
+        pieces = {key: dense(gradients[name])[piece] for key, (name, piece) in places.items()}
         whole: dict[str, Tensors] = {name: {} for name in self.state}
         for key, parts in self.local.step(pieces, learning_rate).items():
             name, piece = self.places[key]
