@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from backproof.model.case import Case
+from backproof.model.case import Case, has_masters
 from backproof.model.options import op_of, rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.nntrainer.dialects import in_dialect
@@ -33,6 +33,12 @@ def network_of(case: Case) -> Network:
     assert case.optimizer is not None and case.loss is not None
     if case.mesh:
         raise Unsupported("it is sharded")
+    if case.tied or case.frozen or any(step.no_grad for step in case.steps):
+        raise Unsupported("it has tied or frozen tensors")
+    if any(step.accumulate for step in case.steps):
+        raise Unsupported("it accumulates gradients")
+    if has_masters(case):
+        raise Unsupported("it has master weights")
     for node in case.nodes:
         if node.op not in WRITERS:
             raise Unsupported(f"the op {node.op}")
