@@ -109,6 +109,9 @@ def _positions() -> Iterator[Case]:
     yield attention("window-causal", about, (1, 7, 7, 16), causal=True, window=(2, 0))
     about = "One key before and two after, without the causal mask."
     yield attention("window-two-sided", about, (2, 6, 6, 8), window=(1, 2))
+    about = "The causal mask and the lengths cut into the window. Two queries see no key."
+    more = {"window": (1, 1), "causal": True}
+    yield attention("window-lengths", about, (2, 5, 5, 8), {"lengths": [5, 2]}, **more)
     about = "The window alone is aligned at the end, and its far side hides the later keys."
     more = {"window": (2, 0), "alignment": "bottom_right"}
     yield attention("window-bottom-right", about, (1, 4, 7, 8), **more)
