@@ -2,20 +2,24 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from backproof import load_backend
 from backproof.backends.numpy import NumpyBackend
 from backproof.exchange.requests import encode_request
 from backproof.generate.authoring import case, node, optimizer, step
 from backproof.generate.drawing import Draw
 from backproof.interface.replay import replay
+from backproof.judge.comparison import judge
 from backproof.model.features import features_of
 from backproof.model.plan import plan
 from backproof.system.errors import InvalidCase
 
+PLANTED = Path(__file__).parents[3] / "shared/missed/planted.py"
 NODES = [node("dense", "a", units=3), node("dense", "b", units=2)]
 BATCH = {"a/input/x": (4, 2)}
 UPDATE = step(BATCH, learning_rate=0.5)
@@ -125,6 +129,14 @@ def test_micro_batches_give_the_update_of_the_whole_batch():
     actual = replay(NumpyBackend(), split, "float64").steps[1]
     for name in ("a/grad/kernel", *whole.weights):
         np.testing.assert_allclose(actual[name], expected[name], rtol=1e-12)
+
+
+@pytest.mark.skipif(not PLANTED.exists(), reason="the planted bugs are not in this checkout")
+def test_one_step_count_for_all_weights_is_caught(suite):
+    backend = load_backend(f"{PLANTED}:AdamOneCounterForAll")
+    for id, status in (("model/no-grad-adamw", "fail"), ("model/tied-embedding-adamw", "pass")):
+        golden = suite.load(id)
+        assert judge(golden, replay(backend, golden.case, "float32"), "float32").status == status
 
 
 def requested(one):
