@@ -17,8 +17,8 @@ from backproof.tensors.names import parse
 DRAWS = 25
 
 
-def drawn(kind):
-    return [draw_case(f"drawn/{n}", kind, Random(n).choice) for n in range(DRAWS)]
+def drawn(kind, draws=DRAWS):
+    return [draw_case(f"drawn/{n}", kind, Random(n).choice) for n in range(draws)]
 
 
 def computed(case):
@@ -29,8 +29,9 @@ def computed(case):
 
 @pytest.mark.parametrize("kind", [*OPS, *OPTIMIZERS])
 def test_the_reference_runs_drawn_instances_that_vary(kind):
-    cases = drawn(kind)
-    for case in cases:
+    # An option that only one of an op's functions takes is rarely drawn.
+    cases = drawn(kind, 4 * DRAWS)
+    for case in cases[:DRAWS]:
         for tensors, planned in zip(computed(case).values(), plan(case), strict=True):
             assert {k: v.shape for k, v in tensors.items()} == {
                 k: v.shape for k, v in planned.items()

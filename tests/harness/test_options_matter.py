@@ -17,7 +17,7 @@ from backproof.judge.comparison import judge
 from backproof.model.plan import plan
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.system.errors import InvalidCase
-from backproof.tensors.dtypes import EPS
+from backproof.tensors.dtypes import EPS, HALF
 from backproof.tensors.names import family_of, role_of
 
 DECLARED = OPS | OPTIMIZERS
@@ -51,6 +51,9 @@ UNTESTED = {
     # The squares of such gradients underflow in float16, so right backends disagree on the norm.
     "float16": {(kind, "clip_guard") for kind in OPTIMIZERS},
 }
+
+# The two GELUs differ by under 5e-4, and a 16-bit kernel's `1 + erf` or `1 + tanh` errs by more.
+ALIKE_IN_16_BITS = {"gelu", "gelu_tanh"}
 
 # The second value has weights or slots that a case with the first lacks, so the arrays tell.
 NEEDS_MORE_ARRAYS = {
@@ -99,6 +102,8 @@ def ignored(field, value):
         return field.default
     if isinstance(value, tuple):
         return value[::-1]
+    if isinstance(value, str):
+        return next(other for other in named_values(field.type) if other != value)
     return value + 1 if isinstance(value, int) else value / 2
 
 
@@ -172,7 +177,8 @@ def test_reading_a_named_value_as_another_fails_a_golden_in_each_dtype(kind, nam
     for value, other in confusions(kind, name):
         using = [golden for golden in goldens if value in values_in(golden.case, kind, name)]
         backend = confusing(kind, name, value, other)
-        missed += [f"{value} as {other} in {d}" for d in EPS if not caught(backend, using, d)]
+        dtypes = EPS.keys() - HALF if {value, other} == ALIKE_IN_16_BITS else EPS
+        missed += [f"{value} as {other} in {d}" for d in dtypes if not caught(backend, using, d)]
     assert missed == []
 
 

@@ -68,6 +68,3 @@ def glu(op: GLU, dtype: str, inputs: Named, weights: Named, training: bool) -> N
     first, last = (x[..., :half], x[..., half:]) if op.packed else (x, inputs["other"])
     gate, other = (last, first) if op.packed == "gate_last" else (first, last)
     return {"y": activate(op.function, gate) * other}
-
-
-COMPOSED = {"activation": alone, "softmax": softmax, "glu": glu}

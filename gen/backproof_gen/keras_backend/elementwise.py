@@ -49,13 +49,3 @@ def take_slice(op: Slice, dtype: str, inputs: Named, weights: Named, training: b
 
 def transpose(op: Transpose, dtype: str, inputs: Named, weights: Named, training: bool) -> Named:
     return {"y": ops.transpose(inputs["x"], op.permutation)}
-
-
-COMPOSED = {
-    "unary": unary,
-    "binary": binary,
-    "matmul": matmul,
-    "reduce": reduce,
-    "slice": take_slice,
-    "transpose": transpose,
-}

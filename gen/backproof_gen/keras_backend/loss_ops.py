@@ -87,12 +87,3 @@ def _reduced(op: PointwiseLoss, terms: Tensor) -> Named:
     if op.reduction == "batchmean":
         return {"y": ops.sum(ops.mean(terms, 0))}
     return {"y": ops.mean(terms) if op.reduction == "mean" else ops.sum(terms)}
-
-
-COMPOSED = {
-    "cross_entropy": cross_entropy,
-    "linear_cross_entropy": linear_cross_entropy,
-    "binary_cross_entropy": binary_cross_entropy,
-    "kl_divergence": kl_divergence,
-    "regression_loss": regression_loss,
-}

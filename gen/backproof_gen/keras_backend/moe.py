@@ -23,6 +23,3 @@ def moe(op: MoE, dtype: str, inputs: Named, weights: Named, training: bool) -> N
     load = ops.sum(times, 0) / (tokens * op.top_k if op.balance_over == "assignments" else tokens)
     balance_loss = ops.sum(p * load) * (op.experts / tokens)
     return {"y": ops.reshape(y, inputs["x"].shape), "balance_loss": balance_loss}
-
-
-COMPOSED = {"moe": moe}

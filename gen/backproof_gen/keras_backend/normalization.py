@@ -77,7 +77,3 @@ def batch_norm(op: BatchNorm, shapes: Mapping[str, Shape], dtype: str) -> Forwar
         return {"y": y, "next_mean": mean, "next_variance": variance * correction}
 
     return forward
-
-
-TABLE = {"group_norm": group_norm, "batch_norm": batch_norm}
-COMPOSED = {"layer_norm": layer_norm, "rms_norm": rms_norm}

@@ -57,6 +57,3 @@ def _pooled(mode: str, x: Tensor, kernel: Shape, strides: Shape, padding: str = 
 
 def _pad(x: Tensor, pads: Pads, value: float = 0.0) -> Tensor:
     return ops.pad(x, [(0, 0), *pads, (0, 0)], constant_values=value)
-
-
-COMPOSED = {"pool": pool}

@@ -39,6 +39,3 @@ def _matrix(op: Resize, n: int, m: int) -> Array:
         return np.asarray(np.maximum(1 - abs(distance), 0))
     start = 0 if op.coordinates == "asymmetric" else -0.5
     return np.asarray((start <= distance) & (distance < start + 1), np.float64)
-
-
-COMPOSED = {"resize": resize}

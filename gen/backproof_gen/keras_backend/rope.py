@@ -22,6 +22,3 @@ def rope(op: Rope, dtype: str, inputs: Named, weights: Named, training: bool) ->
     turned = ops.einsum("bthi,ij->bthj", x, ops.convert_to_tensor(turn, dtype))
     y = x * ops.cast(ops.cos(angles), dtype) + turned * ops.cast(ops.sin(angles), dtype)
     return {"y": ops.reshape(y, (batch, time, features))}
-
-
-COMPOSED = {"rope": rope}

@@ -67,6 +67,3 @@ def gated_linear_attention(
     y = ops.einsum("bthi,bthij->bthj", query, ops.stack(states, 1))
     y = y * (depth**-0.5 if op.scale is None else op.scale)
     return {"y": ops.reshape(y, inputs["value"].shape), "h_n": states[-1]}
-
-
-COMPOSED = {"selective_scan": selective_scan, "gated_linear_attention": gated_linear_attention}

@@ -95,13 +95,19 @@ def _fit_on(given: Sequence[tuple[Target, Array]], predicted: Replay, failure: F
     )
     # The fault's distance to the backend and to the golden, and its error over the tolerance.
     to_backend = to_golden = error = 0.0
+    same_overflow = False
     for target, actual in given:
         faulty = predicted.steps[target.step].get(target.name)
         if faulty is None or (role_of(target.name) == "slot" and not slots):
             continue
         faulty = faulty.astype(np.float64)
-        if not np.isfinite(faulty).all():
-            return Fit.MISMATCH if np.isfinite(actual).all() or to_backend > 1 else Fit.UNKNOWN
+        if not (finite := np.isfinite(faulty)).all():
+            # Any bug can spoil a whole tensor, but hardly the very same part of one.
+            alike = np.array_equal(finite, np.isfinite(actual)) and (same_overflow or finite.any())
+            if not alike or finite.shape != target.expected.shape:
+                return Fit.MISMATCH if np.isfinite(actual).all() or to_backend > 1 else Fit.UNKNOWN
+            same_overflow = True
+            faulty, actual = (np.where(finite, one, target.expected) for one in (faulty, actual))
         held_in = golden.judged_in(target.name, dtype)
         # Both are noisy runs, and the fault may have made the values larger than the scale.
         scale = max(golden.scales[target.step][target.name], float(abs(faulty).max(initial=0)))
@@ -113,6 +119,8 @@ def _fit_on(given: Sequence[tuple[Target, Array]], predicted: Replay, failure: F
         error = max(error, target.worst(faulty) if measurable else gap / allowed)
         if to_backend > 1 and error > 1:
             return Fit.MISMATCH
+    if same_overflow:
+        return Fit.MATCH if to_backend <= 1 else Fit.UNKNOWN
     if to_backend > 1 or error < 0.5:
         return Fit.SILENT
     return Fit.MATCH if error > 1 and CLOSER * to_backend <= to_golden else Fit.NEAR

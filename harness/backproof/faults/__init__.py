@@ -1,24 +1,40 @@
 """The catalogue of bugs, each re-created on top of the NumPy backend."""
 
 from backproof.faults import (
+    activations,
     arrays,
     attention,
+    attention_gradients,
+    attention_masks,
     backpropagation,
     convolution,
+    elementwise,
     gru,
+    losses,
+    matrix_optimizers,
+    moe,
+    normalization,
+    normalization_sizes,
     optimizer_conventions,
     optimizer_slips,
     optimizers,
+    padding,
     parameter_storage,
+    pool,
     precision,
     recurrent_conventions,
     recurrent_weights,
+    resize,
+    rope,
+    scan,
     sequences,
     sizes,
+    skipped_updates,
+    training_step,
     vocabulary,
+    weight_uses,
 )
 from backproof.faults.fault import Fault
-from backproof.system.tables import gathered
 
 CATALOGUE: tuple[Fault, ...] = (
     *backpropagation.FAULTS,
@@ -35,9 +51,33 @@ CATALOGUE: tuple[Fault, ...] = (
     *attention.FAULTS,
     *arrays.FAULTS,
     *precision.FAULTS,
-    *gathered(__file__, __package__, "TABLE").values(),
+    *activations.FAULTS,
+    *attention_gradients.FAULTS,
+    *attention_masks.FAULTS,
+    *elementwise.FAULTS,
+    *losses.FAULTS,
+    *matrix_optimizers.FAULTS,
+    *moe.FAULTS,
+    *normalization.FAULTS,
+    *pool.FAULTS,
+    *resize.FAULTS,
+    *rope.FAULTS,
+    *scan.FAULTS,
+    *skipped_updates.FAULTS,
+    *training_step.FAULTS,
+    *weight_uses.FAULTS,
+)
+_LARGE = (
+    *sizes.FAULTS,
+    *attention_gradients.LARGE_FAULTS,
+    *elementwise.LARGE_FAULTS,
+    *losses.LARGE_FAULTS,
+    *normalization_sizes.FAULTS,
+    padding.FAULT,
+    *pool.LARGE_FAULTS,
+    *resize.LARGE_FAULTS,
+    *scan.LARGE_FAULTS,
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for fault in CATALOGUE}
-LARGE_FAULTS: dict[str, Fault] = {fault.id: fault for fault in sizes.FAULTS}
+LARGE_FAULTS: dict[str, Fault] = {fault.id: fault for fault in _LARGE}
 """An audit leaves these out unless it has large cases."""
-LARGE_FAULTS |= gathered(__file__, __package__, "LARGE_TABLE")

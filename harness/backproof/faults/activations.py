@@ -136,4 +136,3 @@ FAULTS = (
         ),
     ),
 )
-TABLE = {fault.id: fault for fault in FAULTS}

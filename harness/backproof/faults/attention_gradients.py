@@ -158,5 +158,3 @@ LARGE_FAULTS = (
         **injecting(ValueColumnsLost, attention.Attention, backward=True),
     ),
 )
-TABLE = {f.id: f for f in FAULTS}
-LARGE_TABLE = {f.id: f for f in LARGE_FAULTS}

@@ -79,4 +79,3 @@ FAULTS = (
         backend=overriding(MaskedRowsAverage),
     ),
 )
-TABLE = {f.id: f for f in FAULTS}

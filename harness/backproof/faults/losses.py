@@ -206,6 +206,3 @@ LARGE_FAULTS = (
         **injecting(LastBlockDropped, ENTROPY),
     ),
 )
-
-TABLE = {f.id: f for f in FAULTS}
-LARGE_TABLE = {f.id: f for f in LARGE_FAULTS}

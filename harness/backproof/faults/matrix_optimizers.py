@@ -84,4 +84,3 @@ FAULTS = (
         **fixing(rules.Adafactor, "relative_step", False),
     ),
 )
-TABLE = {fault.id: fault for fault in FAULTS}

@@ -118,5 +118,3 @@ FAULTS = (
         **injecting(OverCapacityDropped, moe.MoE),
     ),
 )
-
-TABLE = {f.id: f for f in FAULTS}

@@ -163,5 +163,3 @@ FAULTS = (
         backend=_TRAINING["backend"],
     ),
 )
-
-TABLE = {fault.id: fault for fault in FAULTS}

@@ -74,5 +74,3 @@ FAULTS = (
         ),
     ),
 )
-
-LARGE_TABLE = {fault.id: fault for fault in FAULTS}

@@ -26,5 +26,3 @@ FAULT = Fault(
         backward=True,
     ),
 )
-
-LARGE_TABLE = {FAULT.id: FAULT}

@@ -157,6 +157,3 @@ LARGE_FAULTS = (
         **injecting(PositionsWrap, pool.Pool, _is_max, backward=True),
     ),
 )
-
-TABLE = {fault.id: fault for fault in FAULTS}
-LARGE_TABLE = {fault.id: fault for fault in LARGE_FAULTS}

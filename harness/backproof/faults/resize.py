@@ -111,6 +111,3 @@ LARGE_FAULTS = (
         dtypes=HALF,
     ),
 )
-
-TABLE = {fault.id: fault for fault in FAULTS}
-LARGE_TABLE = {fault.id: fault for fault in LARGE_FAULTS}

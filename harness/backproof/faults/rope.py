@@ -62,4 +62,3 @@ FAULTS = (
         dtypes=HALF,
     ),
 )
-TABLE = {f.id: f for f in FAULTS}

@@ -150,6 +150,3 @@ LARGE_FAULTS = (
         dtypes=HALF,
     ),
 )
-
-TABLE = {f.id: f for f in FAULTS}
-LARGE_TABLE = {f.id: f for f in LARGE_FAULTS}

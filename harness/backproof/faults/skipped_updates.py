@@ -162,4 +162,3 @@ FAULTS = (
         **injecting(StreakKept, Rule, _scales),
     ),
 )
-TABLE = {fault.id: fault for fault in FAULTS}

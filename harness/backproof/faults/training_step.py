@@ -193,4 +193,3 @@ FAULTS = (
         dtypes=HALF,
     ),
 )
-TABLE = {fault.id: fault for fault in FAULTS}

@@ -190,4 +190,3 @@ FAULTS = (
         backend=_using(BiasWithItsWeight),
     ),
 )
-TABLE = {fault.id: fault for fault in FAULTS}

@@ -1,17 +1,28 @@
 """Every op, optimizer and loss that a case can name."""
 
 from backproof.ops import (
+    activations,
     attention,
     convolution,
+    cross_entropy,
     dense,
+    elementwise,
+    matrix_optimizers,
+    moe,
+    normalization,
     optimizers,
+    pointwise_losses,
+    pool,
     recurrent,
+    resize,
+    rope,
+    scan,
+    views,
     vocabulary,
     weightless,
 )
 from backproof.ops.declaration import Op
 from backproof.ops.losses import LOSSES as LOSSES
-from backproof.system.tables import gathered
 
 OPS: dict[str, type[Op]] = {
     "rnn": recurrent.RNN,
@@ -31,6 +42,30 @@ OPS: dict[str, type[Op]] = {
     "add": weightless.Add,
     "concat": weightless.Concat,
     "reshape": weightless.Reshape,
+    "layer_norm": normalization.LayerNorm,
+    "rms_norm": normalization.RMSNorm,
+    "group_norm": normalization.GroupNorm,
+    "batch_norm": normalization.BatchNorm,
+    "pool": pool.Pool,
+    "resize": resize.Resize,
+    "activation": activations.Activate,
+    "softmax": activations.Softmax,
+    "glu": activations.GLU,
+    "unary": elementwise.Unary,
+    "binary": elementwise.Binary,
+    "matmul": elementwise.Matmul,
+    "reduce": elementwise.Reduce,
+    "slice": views.Slice,
+    "transpose": views.Transpose,
+    "cross_entropy": cross_entropy.CrossEntropy,
+    "linear_cross_entropy": cross_entropy.LinearCrossEntropy,
+    "binary_cross_entropy": pointwise_losses.BinaryCrossEntropy,
+    "kl_divergence": pointwise_losses.KLDivergence,
+    "regression_loss": pointwise_losses.RegressionLoss,
+    "rope": rope.Rope,
+    "moe": moe.MoE,
+    "selective_scan": scan.SelectiveScan,
+    "gated_linear_attention": scan.GatedLinearAttention,
 }
 
 OPTIMIZERS: dict[str, type[optimizers.Rule]] = {
@@ -43,6 +78,6 @@ OPTIMIZERS: dict[str, type[optimizers.Rule]] = {
     "rmsprop": optimizers.RMSprop,
     "adagrad": optimizers.Adagrad,
     "adadelta": optimizers.Adadelta,
+    "muon": matrix_optimizers.Muon,
+    "adafactor": matrix_optimizers.Adafactor,
 }
-OPS |= gathered(__file__, __package__, "TABLE")
-OPTIMIZERS |= gathered(__file__, __package__, "RULE_TABLE")

@@ -127,6 +127,3 @@ class GLU(Op, frozen=True, kw_only=True):
 
     def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
         return {"2 * features": (2 * choose(range(1, 6)),)}
-
-
-TABLE = {"activation": Activate, "softmax": Softmax, "glu": GLU}

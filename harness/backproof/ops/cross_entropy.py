@@ -79,6 +79,3 @@ class LinearCrossEntropy(CrossEntropy, frozen=True, kw_only=True):
 
     def workspace(self, shapes: Shapes) -> Shape:
         return *shapes.inputs["target"], self.classes
-
-
-TABLE = {"cross_entropy": CrossEntropy, "linear_cross_entropy": LinearCrossEntropy}

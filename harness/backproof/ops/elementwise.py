@@ -167,6 +167,3 @@ def _broadcast(x: Shape, other: Shape, what: str) -> Shape:
         return np.broadcast_shapes(x, other)
     except ValueError:
         raise ValueError(f"{what} {list(x)} and {list(other)} cannot be broadcast") from None
-
-
-TABLE = {"unary": Unary, "binary": Binary, "matmul": Matmul, "reduce": Reduce}

@@ -107,6 +107,3 @@ class Adafactor(Rule, frozen=True, kw_only=True):
             return {"v": weight}
         column, row = (weight[:axis] + weight[axis + 1 :] for axis in axes)
         return {"row": row, "column": column}
-
-
-RULE_TABLE = {"muon": Muon, "adafactor": Adafactor}

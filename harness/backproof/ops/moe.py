@@ -78,6 +78,3 @@ class MoE(Op, frozen=True, kw_only=True):
 
     def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
         return {"top_k": (self.top_k,)}
-
-
-TABLE = {"moe": MoE}

@@ -186,11 +186,3 @@ class BatchNorm(Norm, frozen=True, kw_only=True):
 
     def real_ranges(self) -> dict[str, tuple[float, float]]:
         return {"running_variance": (0.25, 2.0)}
-
-
-TABLE = {
-    "layer_norm": LayerNorm,
-    "rms_norm": RMSNorm,
-    "group_norm": GroupNorm,
-    "batch_norm": BatchNorm,
-}

@@ -81,10 +81,3 @@ class RegressionLoss(PointwiseLoss, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.function in ("mse", "mae") and self.delta != 1:
             raise ValueError(f"{self.function} has no delta")
-
-
-TABLE = {
-    "binary_cross_entropy": BinaryCrossEntropy,
-    "kl_divergence": KLDivergence,
-    "regression_loss": RegressionLoss,
-}

@@ -118,6 +118,3 @@ class Pool(Op, frozen=True, kw_only=True):
 
     def workspace(self, shapes: Shapes) -> Shape:
         return (*shapes.outputs["y"], math.prod(self.kernel_size))
-
-
-TABLE = {"pool": Pool}

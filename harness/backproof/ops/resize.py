@@ -54,6 +54,3 @@ class Resize(Op, frozen=True, kw_only=True):
     def workspace(self, shapes: Shapes) -> Shape:
         """One axis may grow before another shrinks."""
         return tuple(map(max, shapes.inputs["x"], shapes.outputs["y"]))
-
-
-TABLE = {"resize": Resize}

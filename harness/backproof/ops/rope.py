@@ -62,6 +62,3 @@ class Rope(Op, frozen=True, kw_only=True):
     def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
         width = self.rotary_dim + choose(range(4)) if self.rotary_dim else choose((2, 4, 6, 8))
         return {"features": (self.heads * width,)}
-
-
-TABLE = {"rope": Rope}

@@ -146,6 +146,3 @@ class GatedLinearAttention(Op, frozen=True, kw_only=True):
     def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
         widths = {axis: (self.heads * choose(range(1, 5)),) for axis in ("features", "values")}
         return widths | {"heads": (self.heads,)}
-
-
-TABLE = {"selective_scan": SelectiveScan, "gated_linear_attention": GatedLinearAttention}

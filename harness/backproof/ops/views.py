@@ -63,6 +63,3 @@ class Transpose(Op, frozen=True, kw_only=True):
 
     def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
         return {"...": tuple(choose(range(1, 6)) for _ in self.permutation)}
-
-
-TABLE = {"slice": Slice, "transpose": Transpose}

@@ -55,6 +55,3 @@ def glu(o: GLU, x: Any, other: Any = None) -> Any:
     first, last = jnp.split(x, 2, axis=-1) if o.packed else (x, other)
     gate, other = (last, first) if o.packed == "gate_last" else (first, last)
     return activation(o.function)(gate) * other
-
-
-TABLE = {"activation": activate, "softmax": softmax, "glu": glu}

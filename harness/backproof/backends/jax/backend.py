@@ -11,7 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from backproof.backends.jax import attention, convolution, dense, recurrent, weightless
+from backproof.backends.jax import (
+    activations,
+    attention,
+    convolution,
+    dense,
+    elementwise,
+    losses,
+    moe,
+    normalization,
+    pool,
+    recurrent,
+    resize,
+    rope,
+    scan,
+    weightless,
+)
 from backproof.backends.jax.compiler import EFFORTS, limit_mappings
 from backproof.backends.jax.mesh import Devices, request_devices
 from backproof.backends.jax.optimizers import RULES
@@ -26,7 +41,6 @@ from backproof.model.options import op_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError
-from backproof.system.tables import gathered
 from backproof.tensors.arrays import Array, Tensors
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -46,7 +60,30 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": weightless.add,
     "concat": weightless.concat,
     "reshape": weightless.reshape,
-    **gathered(__file__, __package__, "TABLE"),
+    "layer_norm": normalization.layer_norm,
+    "rms_norm": normalization.rms_norm,
+    "group_norm": normalization.group_norm,
+    "batch_norm": normalization.batch_norm,
+    "pool": pool.pool,
+    "resize": resize.resize,
+    "activation": activations.activate,
+    "softmax": activations.softmax,
+    "glu": activations.glu,
+    "unary": elementwise.unary,
+    "binary": elementwise.binary,
+    "matmul": elementwise.matmul,
+    "reduce": elementwise.reduce,
+    "slice": elementwise.take_slice,
+    "transpose": elementwise.transpose,
+    "cross_entropy": losses.cross_entropy,
+    "linear_cross_entropy": losses.linear_cross_entropy,
+    "binary_cross_entropy": losses.binary_cross_entropy,
+    "kl_divergence": losses.kl_divergence,
+    "regression_loss": losses.regression_loss,
+    "rope": rope.rope,
+    "moe": moe.moe,
+    "selective_scan": scan.selective_scan,
+    "gated_linear_attention": scan.gated_linear_attention,
 }
 
 

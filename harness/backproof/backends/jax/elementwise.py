@@ -40,13 +40,3 @@ def take_slice(o: Slice, x: Any) -> Any:
 
 def transpose(o: Transpose, x: Any) -> Any:
     return jnp.transpose(x, o.permutation)
-
-
-TABLE = {
-    "unary": unary,
-    "binary": binary,
-    "matmul": matmul,
-    "reduce": reduce,
-    "slice": take_slice,
-    "transpose": transpose,
-}

@@ -71,12 +71,3 @@ def _reduced(o: PointwiseLoss, terms: Any) -> Any:
     return (
         terms if o.reduction == "none" else terms.mean() if o.reduction == "mean" else terms.sum()
     )
-
-
-TABLE = {
-    "cross_entropy": cross_entropy,
-    "linear_cross_entropy": linear_cross_entropy,
-    "binary_cross_entropy": binary_cross_entropy,
-    "kl_divergence": kl_divergence,
-    "regression_loss": regression_loss,
-}

@@ -37,6 +37,3 @@ def moe(
     load = count.astype(wide) / (chosen.size if o.balance_over == "assignments" else len(tokens))
     balance_loss = o.experts * (load * p.mean(0)).sum()
     return {"y": y.astype(x.dtype).reshape(x.shape), "balance_loss": balance_loss.astype(x.dtype)}
-
-
-TABLE = {"moe": moe}

@@ -61,11 +61,3 @@ def batch_norm(
         "next_mean": state["batch_stats"]["mean"].astype(x.dtype),
         "next_variance": (state["batch_stats"]["var"] * correction).astype(x.dtype),
     }
-
-
-TABLE = {
-    "layer_norm": layer_norm,
-    "rms_norm": rms_norm,
-    "group_norm": group_norm,
-    "batch_norm": batch_norm,
-}

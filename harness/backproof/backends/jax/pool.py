@@ -41,6 +41,3 @@ def _windows(o: Pool, x: Any) -> Any:
         return nn.max_pool(x, o.kernel_size, o.strides, padding)
     # Flax counts in float32, which promotes a 16-bit result.
     return nn.avg_pool(x, o.kernel_size, o.strides, padding, counts_padding).astype(x.dtype)
-
-
-TABLE = {"pool": pool}

@@ -27,6 +27,3 @@ def _positions(o: Resize, n: int, m: int) -> Array:
     if o.coordinates == "align_corners":
         return np.linspace(0, n - 1, m)
     return np.arange(m) * n / m if o.mode == "linear" else np.arange(m) * n // m * 1.0
-
-
-TABLE = {"resize": resize}

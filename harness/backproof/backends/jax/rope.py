@@ -17,6 +17,3 @@ def rope(o: Rope, x: Any, positions: Any = None) -> Any:
     a, b = (slice(0, r, 2), slice(1, r, 2)) if o.interleaved else (slice(r // 2), slice(r // 2, r))
     z = jax.lax.complex(heads[..., a], heads[..., b]) * jnp.exp(1j * angles)
     return heads.at[..., a].set(z.real).at[..., b].set(z.imag).reshape(x.shape).astype(x.dtype)
-
-
-TABLE = {"rope": rope}

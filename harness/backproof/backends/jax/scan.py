@@ -56,6 +56,3 @@ def gated_linear_attention(o: GatedLinearAttention, **tensors: Any) -> Any:
     h, y = jax.lax.scan(step, wide.get("h0", zeros), steps)
     y = y.swapaxes(0, 1).reshape(tensors["value"].shape)
     return {"y": y.astype(dtype), "h_n": h.astype(dtype)}
-
-
-TABLE = {"selective_scan": selective_scan, "gated_linear_attention": gated_linear_attention}

@@ -173,6 +173,3 @@ class GLU(Activated[ops.GLU]):
         if self.packed:
             return {"x": np.concatenate([dz, dother][:: self.order], axis=-1)}
         return {"x": dz, "other": dother}
-
-
-TABLE = {"activation": Activate, "softmax": Softmax, "glu": GLU}

@@ -9,12 +9,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from backproof.backends.numpy import (
+    activations,
     attention,
     convolution,
+    cross_entropy,
     dense,
+    elementwise,
     losses,
+    matrix_optimizers,
+    moe,
+    normalization,
     optimizers,
+    pointwise_losses,
+    pool,
     recurrent,
+    resize,
+    rope,
+    scan,
     sharding,
     vocabulary,
     weightless,
@@ -31,7 +42,6 @@ from backproof.model.options import op_of, rule_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.ops.declaration import O
-from backproof.system.tables import gathered
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.names import with_role
 
@@ -59,7 +69,30 @@ class NumpyBackend(OpBackend):
         "add": weightless.Add,
         "concat": weightless.Concat,
         "reshape": weightless.Reshape,
-        **gathered(__file__, __package__, "TABLE"),
+        "layer_norm": normalization.LayerNorm,
+        "rms_norm": normalization.RMSNorm,
+        "group_norm": normalization.GroupNorm,
+        "batch_norm": normalization.BatchNorm,
+        "pool": pool.Pool,
+        "resize": resize.Resize,
+        "activation": activations.Activate,
+        "softmax": activations.Softmax,
+        "glu": activations.GLU,
+        "unary": elementwise.Unary,
+        "binary": elementwise.Binary,
+        "matmul": elementwise.Matmul,
+        "reduce": elementwise.Reduce,
+        "slice": elementwise.Slice,
+        "transpose": elementwise.Transpose,
+        "cross_entropy": cross_entropy.CrossEntropy,
+        "linear_cross_entropy": cross_entropy.LinearCrossEntropy,
+        "binary_cross_entropy": pointwise_losses.BinaryCrossEntropy,
+        "kl_divergence": pointwise_losses.KLDivergence,
+        "regression_loss": pointwise_losses.RegressionLoss,
+        "rope": rope.Rope,
+        "moe": moe.MoE,
+        "selective_scan": scan.SelectiveScan,
+        "gated_linear_attention": scan.GatedLinearAttention,
     }
     # On a mesh, any other op gathers its operands.
     parallel: Mapping[str, Callable[[NumpyLayer[Any], Mesh], NumpyLayer[Any]]] = {
@@ -79,7 +112,8 @@ class NumpyBackend(OpBackend):
         "rmsprop": optimizers.RMSprop,
         "adagrad": optimizers.Adagrad,
         "adadelta": optimizers.Adadelta,
-        **gathered(__file__, __package__, "RULE_TABLE"),
+        "muon": matrix_optimizers.Muon,
+        "adafactor": matrix_optimizers.Adafactor,
     }
     losses = {
         "mse": losses.mse,

@@ -64,6 +64,3 @@ class LinearCrossEntropy(CrossEntropy):
         if "bias" in self.weights:
             grads["bias"] = fp.sum(rows(dlogits))
         return grads
-
-
-TABLE = {"cross_entropy": CrossEntropy, "linear_cross_entropy": LinearCrossEntropy}

@@ -159,13 +159,3 @@ class Transpose(NumpyLayer[views.Transpose]):
 
     def backward(self, upstream: Tensors) -> Tensors:
         return {"x": upstream["y"].transpose(np.argsort(self.op.permutation))}
-
-
-TABLE = {
-    "unary": Unary,
-    "binary": Binary,
-    "matmul": Matmul,
-    "reduce": Reduce,
-    "slice": Slice,
-    "transpose": Transpose,
-}

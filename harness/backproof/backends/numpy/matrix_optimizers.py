@@ -90,6 +90,3 @@ def mean(x: Array, axis: int, fp: Arithmetic) -> Array:
 
 def rms(x: Array, fp: Arithmetic) -> float:
     return math.sqrt(mean((x * x).ravel(), 0, fp))
-
-
-RULE_TABLE = {"muon": Muon, "adafactor": Adafactor}

@@ -118,6 +118,3 @@ class MoE(NumpyLayer[moe.MoE]):
     def input_gradient(self, dcopies: Array, dlogits: Array) -> Array:
         """A token is read by each of its experts, and by the router."""
         return self.fp.sum(dcopies, 1) + self.fp.matmul(dlogits, self.router.T)
-
-
-TABLE = {"moe": MoE}

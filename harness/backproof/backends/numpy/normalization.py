@@ -161,11 +161,3 @@ class BatchNorm(Norm[normalization.BatchNorm]):
 
     def through_variance(self, dx_hat: Array) -> Array | float:
         return super().through_variance(dx_hat) if self.of_batch else 0.0
-
-
-TABLE = {
-    "layer_norm": LayerNorm,
-    "rms_norm": RMSNorm,
-    "group_norm": GroupNorm,
-    "batch_norm": BatchNorm,
-}

@@ -65,10 +65,3 @@ class RegressionLoss(PointwiseLoss[ops.RegressionLoss]):
         slope = np.clip(e, -delta, delta)
         huber = slope * (e - slope / 2)
         return (huber, slope) if self.op.function == "huber" else (huber / delta, slope / delta)
-
-
-TABLE = {
-    "binary_cross_entropy": BinaryCrossEntropy,
-    "kl_divergence": KLDivergence,
-    "regression_loss": RegressionLoss,
-}

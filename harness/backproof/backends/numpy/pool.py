@@ -82,6 +82,3 @@ class Pool(NumpyLayer[pool.Pool]):
         self.scatter(dx, self.taps[inside], terms[..., inside])
         dx = dx.reshape(self.shape)
         return {"x": dx if self.op.channels_first else np.moveaxis(dx, 1, -1)}
-
-
-TABLE = {"pool": Pool}

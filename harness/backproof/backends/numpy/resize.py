@@ -48,6 +48,3 @@ class Resize(NumpyLayer[resize.Resize]):
             terms = np.concatenate(self.fp.round(shares * np.moveaxis(dx, axis, 0)))
             dx = np.moveaxis(self.scatter(SparseRows(sources.ravel(), terms, shape)), 0, axis)
         return {"x": dx}
-
-
-TABLE = {"resize": Resize}

@@ -41,6 +41,3 @@ class Rope(NumpyLayer[rope.Rope]):
     def backward(self, upstream: Tensors) -> Tensors:
         """A rotation's transpose is the rotation by the opposite angle."""
         return {"x": self.rotate(upstream["y"], self.cos, -self.sin)}
-
-
-TABLE = {"rope": Rope}

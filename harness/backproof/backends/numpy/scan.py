@@ -163,6 +163,3 @@ class SelectiveScan(ScanLayer[scan.SelectiveScan]):
         """The sum over the heads that share one `b` and `c`."""
         groups = x.reshape(*x.shape[:2], self.op.groups, self.heads // self.op.groups, x.shape[3])
         return join(self.fp.sum(groups, 3))
-
-
-TABLE = {"selective_scan": SelectiveScan, "gated_linear_attention": GatedLinearAttention}

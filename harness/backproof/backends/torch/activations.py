@@ -66,6 +66,3 @@ class GLU(TorchLayer):
         first, last = x.chunk(2, dim=-1) if self.op.packed else (x, inputs["other"])
         gate, other = (last, first) if self.op.packed == "gate_last" else (first, last)
         return {"y": self.module(gate) * other}
-
-
-TABLE = {"activation": Activate, "softmax": Softmax, "glu": GLU}

@@ -6,13 +6,24 @@ from typing import Any
 import torch
 
 from backproof.backends.torch import (
+    activations,
     attention,
     convolution,
+    cross_entropy,
     dense,
+    elementwise,
     embedding,
     losses,
+    matrix_optimizers,
+    moe,
+    normalization,
     optimizers,
+    pointwise_losses,
+    pool,
     recurrent,
+    resize,
+    rope,
+    scan,
     weightless,
 )
 from backproof.backends.torch.devices import cuda_precision, find_device
@@ -33,7 +44,6 @@ from backproof.model.features import ARRAY_FEATURES
 from backproof.model.options import rule_of
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import BackproofError, Unsupported
-from backproof.system.tables import gathered
 from backproof.tensors.arrays import Array, Tensors
 
 
@@ -62,7 +72,30 @@ class TorchBackend(OpBackend):
         "add": weightless.Add,
         "concat": weightless.Concat,
         "reshape": weightless.Reshape,
-        **gathered(__file__, __package__, "TABLE"),
+        "layer_norm": normalization.LayerNorm,
+        "rms_norm": normalization.RMSNorm,
+        "group_norm": normalization.GroupNorm,
+        "batch_norm": normalization.BatchNorm,
+        "pool": pool.Pool,
+        "resize": resize.Resize,
+        "activation": activations.Activate,
+        "softmax": activations.Softmax,
+        "glu": activations.GLU,
+        "unary": elementwise.Unary,
+        "binary": elementwise.Binary,
+        "matmul": elementwise.Matmul,
+        "reduce": elementwise.Reduce,
+        "slice": elementwise.Slice,
+        "transpose": elementwise.Transpose,
+        "cross_entropy": cross_entropy.CrossEntropy,
+        "linear_cross_entropy": cross_entropy.LinearCrossEntropy,
+        "binary_cross_entropy": pointwise_losses.BinaryCrossEntropy,
+        "kl_divergence": pointwise_losses.KLDivergence,
+        "regression_loss": pointwise_losses.RegressionLoss,
+        "rope": rope.Rope,
+        "moe": moe.MoE,
+        "selective_scan": scan.SelectiveScan,
+        "gated_linear_attention": scan.GatedLinearAttention,
     }
     optimizers = {
         "sgd": optimizers.SGD,
@@ -72,7 +105,8 @@ class TorchBackend(OpBackend):
         "rmsprop": optimizers.RMSprop,
         "adagrad": optimizers.Adagrad,
         "adadelta": optimizers.Adadelta,
-        **gathered(__file__, __package__, "RULE_TABLE"),
+        "muon": matrix_optimizers.Muon,
+        "adafactor": matrix_optimizers.Adafactor,
     }
     losses: Mapping[str, TorchLoss] = {
         "mse": torch.nn.functional.mse_loss,

@@ -45,6 +45,3 @@ class LinearCrossEntropy(CrossEntropy):
         return functional.linear_cross_entropy(
             x, self.module.weight, target, linear_bias=self.module.bias, options=chunked, **options
         )
-
-
-TABLE = {"cross_entropy": CrossEntropy, "linear_cross_entropy": LinearCrossEntropy}

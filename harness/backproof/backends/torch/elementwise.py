@@ -66,13 +66,3 @@ class Transpose(TorchLayer):
 
     def call(self, inputs: Values) -> Values:
         return {"y": inputs["x"].permute(self.op.permutation)}
-
-
-TABLE = {
-    "unary": Unary,
-    "binary": Binary,
-    "matmul": Matmul,
-    "reduce": Reduce,
-    "slice": Slice,
-    "transpose": Transpose,
-}

@@ -82,6 +82,3 @@ class Adafactor(DecoupledOnly):
         parts = super().read(name)
         shapes = self.rule.slot_shapes(parts["weight"].shape)
         return {k: v.reshape(shapes.get(k, v.shape)) for k, v in parts.items()}
-
-
-RULE_TABLE = {"muon": Muon, "adafactor": Adafactor}

@@ -47,6 +47,3 @@ class MoE(TorchLayer):
             "y": y.to(x.dtype).view(inputs["x"].shape),
             "balance_loss": balance_loss.to(x.dtype),
         }
-
-
-TABLE = {"moe": MoE}

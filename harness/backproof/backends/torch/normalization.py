@@ -79,11 +79,3 @@ class BatchNorm(Norm):
             "next_mean": mean,
             "next_variance": variance / correction,
         }
-
-
-TABLE = {
-    "layer_norm": LayerNorm,
-    "rms_norm": RMSNorm,
-    "group_norm": GroupNorm,
-    "batch_norm": BatchNorm,
-}

@@ -45,10 +45,3 @@ class RegressionLoss(TorchLayer):
             "smooth_l1": partial(functional.smooth_l1_loss, beta=self.op.delta),
         }[self.op.function]
         return {"y": loss(inputs["x"], inputs["target"], reduction=self.op.reduction)}
-
-
-TABLE = {
-    "binary_cross_entropy": BinaryCrossEntropy,
-    "kl_divergence": KLDivergence,
-    "regression_loss": RegressionLoss,
-}

@@ -60,6 +60,3 @@ class Pool(TorchLayer):
 
 def _pad(x: torch.Tensor, pads: Pads, value: float) -> torch.Tensor:
     return functional.pad(x, [amount for pair in pads[::-1] for amount in pair], value=value)
-
-
-TABLE = {"pool": Pool}

@@ -25,6 +25,3 @@ class Resize(TorchLayer):
     def call(self, inputs: Values) -> Values:
         channels = 1 if self.op.channels_first else -1
         return {"y": self.module(inputs["x"].movedim(channels, 1)).movedim(1, channels)}
-
-
-TABLE = {"resize": Resize}

@@ -21,6 +21,3 @@ class Rope(TorchLayer):
         a, b = x[..., :r].unflatten(-1, shape).unbind(axis)
         rotated = torch.stack([a * cos - b * sin, a * sin + b * cos], axis).flatten(-2)
         return {"y": torch.cat([rotated, x[..., r:]], -1).flatten(2)}
-
-
-TABLE = {"rope": Rope}

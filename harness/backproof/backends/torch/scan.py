@@ -80,6 +80,3 @@ class SelectiveScan(TorchLayer):
         y = (y + wide["d"][:, None] * x if op.skip else y).flatten(2)
         y = y * functional.silu(wide["z"]) if "z" in wide else y
         return {"y": y.to(dtype), "h_n": h.mT.flatten(1, 2).to(dtype)}
-
-
-TABLE = {"selective_scan": SelectiveScan, "gated_linear_attention": GatedLinearAttention}
