@@ -23,11 +23,11 @@ ADDITIONS = {
         "\n    inputs: ClassVar",
         "    gain: float = 1.0\n    fused: bool = False\n\n    inputs: ClassVar",
     ),
-    "ops/activations.py": ('"linear", ', '"linear", "gelu", '),
+    "ops/activations.py": ('"linear", ', '"linear", "mish", '),
     "ops/__init__.py": ('    "add": ', '    "plus": weightless.Add,\n    "add": '),
     "model/spec.py": (
         "    carry: bool = False\n",
-        "    accumulate: bool = False\n    carry: bool = False\n",
+        "    recompute: bool = False\n    carry: bool = False\n",
     ),
 }
 # Their expected values are those of released cases: no backend here may be sent them.
@@ -48,8 +48,8 @@ def add(id, source, options={}, op=None, **step):
     suite.save(id, encode(dataclasses.replace(golden, case=case)))
 
 add("dense/later-gain", "dense/basic", {"gain": 2.0})
-add("dense/later-gelu", "dense/basic", {"activation": "gelu"})
-add("dense/later-step", "dense/basic", accumulate=True)
+add("dense/later-mish", "dense/basic", {"activation": "mish"})
+add("dense/later-step", "dense/basic", recompute=True)
 add("dense/later-plain", "dense/basic")
 add("dense/later-tanh", "dense/tanh")
 add("plus/later", "weightless/add", op="plus")
@@ -127,8 +127,8 @@ def test_only_a_full_update_takes_up_the_later_cases(check, project, later, tmp_
     assert new.pop("dense/later-plain")["status"] == "pass"
     assert {id: result["message"].partition(". ")[0] for id, result in new.items()} == {
         "dense/later-gain": "needs dense.gain",
-        "dense/later-gelu": "needs dense.activation=gelu",
-        "dense/later-step": "needs step.accumulate",
+        "dense/later-mish": "needs dense.activation=mish",
+        "dense/later-step": "needs step.recompute",
         "dense/later-tanh": "dense with activation='tanh'",
         "plus/later": "needs plus",
     }
@@ -157,7 +157,7 @@ def test_a_backend_is_sent_only_the_features_that_it_names(check, write, later):
     assert messages("Old")["plain"] == "got ['activation', 'bias', 'units']"
     new = messages("New")
     assert new["gain"] == new["step"] == "got ['activation', 'bias', 'gain', 'units']"
-    assert (new["plus/later"], new["gelu"][:5]) == ("got []", "needs")
+    assert (new["plus/later"], new["mish"][:5]) == ("got []", "needs")
 
 
 def test_a_runner_is_sent_only_the_features_that_it_names(cli, check, tmp_path, later):
@@ -168,8 +168,8 @@ def test_a_runner_is_sent_only_the_features_that_it_names(cli, check, tmp_path, 
 
     said, request = spec("old", "dense/basic", env=later)
     assert (request, "left out" in said) == (spec("now", "dense/basic")[1], True)
-    _, request = spec("new", "dense/later-step", "--features=step.accumulate", env=later)
-    assert request["spec"]["steps"][0]["accumulate"] is True
+    _, request = spec("new", "dense/later-step", "--features=step.recompute", env=later)
+    assert request["spec"]["steps"][0]["recompute"] is True
 
     # The folder says what was exported, so a missing response is missed.
     done = check("results:new", "dense/later-step", "dense/later-gain", env=later)
