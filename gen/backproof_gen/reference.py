@@ -19,9 +19,26 @@ INTRODUCTION = """\
 <!-- Generated from the declarations by `make docs`. -->
 
 Each op's equations, options and tensors. Arrays are row-major. [Backends](backends.md) explains
-how tensors are named: the input `x` of a node `a` has the gradient `a/dx/x`, and so on. Indices
-are int64 and masks hold 0 and 1; neither has a gradient. An input may be empty along `batch`, or
-along the axes that its op lists. A label may not.
+how tensors are named: the input `x` of a node `a` has the gradient `a/dx/x`, and so on. It also
+defines [the training step](backends.md#the-training-step): tied and frozen weights, accumulation
+and master weights. An input may be empty along `batch`, unless its op says otherwise. A label may
+not.
+
+These kinds of tensor have no gradient:
+
+| Kind | Holds |
+|---|---|
+| index | Integers, in int64. |
+| mask | 0 and 1, in the run's dtype. It is ignored at inference. |
+| constant | Real numbers, such as a loss's targets. |
+| state | Real numbers that the op updates. The first step gives the input, and a later step that \
+does not takes it from the previous step's output. |
+"""
+CASE_LOSSES = """\
+## Losses
+
+A case's `loss` takes the last node's `y` and a label of the same shape, and its upstream gradient
+is 1. Losses with options, such as [`cross_entropy`](#cross_entropy), are ops.
 """
 SHARDING = """\
 ## Sharding
@@ -45,12 +62,16 @@ and the shapes [[4, 8], [4, 8]].
 
 
 def page() -> str:
-    parts = [INTRODUCTION, "## Ops\n", *_sections(OPS)]
+    parts = [INTRODUCTION, "## Ops\n", _index(OPS), *_sections(OPS)]
     parts += ["## Activations\n", _equations(EQUATIONS)]
-    parts += ["## Losses\n\nA loss takes the last node's `y` and a label of the same shape.\n"]
-    parts += [_equations({k: v.equation for k, v in LOSSES.items()}), "## Optimizers\n"]
+    parts += [CASE_LOSSES, _equations({k: v.equation for k, v in LOSSES.items()})]
+    parts += ["## Optimizers\n", _index(OPTIMIZERS)]
     parts += ["A slot has the name that it has in the equations.\n", *_sections(OPTIMIZERS)]
     return "\n".join([*parts, SHARDING])
+
+
+def _index(names: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(f"[`{name}`](#{name})" for name in names), 100) + "\n"
 
 
 def _sections(table: Mapping[str, type[Options]]) -> Iterator[str]:
@@ -77,7 +98,8 @@ def _section(heading: str, kind: type[Options], family: type[Options] | None) ->
         if rows := [row for row in rows_of(kind) if row not in shared]:
             yield _table(header, rows)
     if issubclass(kind, Op) and kind.may_be_empty != Op.may_be_empty:
-        yield f"May be empty along: {', '.join(f'`{axis}`' for axis in kind.may_be_empty)}.\n"
+        axes = ", ".join(f"`{axis}`" for axis in kind.may_be_empty)
+        yield f"May be empty along: {axes}.\n" if axes else "No input may be empty.\n"
 
 
 def _prose(kind: type[Options]) -> str:
@@ -121,7 +143,7 @@ def _values(kind: Any) -> str:
 def _tensors(kind: type[Options]) -> Iterator[Sequence[str]]:
     if issubclass(kind, Op):
         for role in ("input", "weight", "output"):
-            for name, tensor in getattr(kind, f"{role}s").items():
+            for name, tensor in getattr(kind, f"{role}s", {}).items():
                 words = ["optional"] * tensor.optional + [tensor.kind] * (tensor.kind != "real")
                 layout = ", ".join(filter(None, [f"[{', '.join(tensor.axes)}]", tensor.note]))
                 yield f"`{name}`", " ".join([*words, role]), layout
