@@ -10,6 +10,7 @@ from backproof.generate.drawing import draw, seed_of
 from backproof.generate.filling import Data
 from backproof.tensors.arrays import Shape
 from backproof_gen import Draw, case, node, step
+from backproof_gen.cases.passes import passes
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
 
@@ -41,16 +42,9 @@ def loss(
     **options: Any,
 ) -> Case:
     """Two steps on new data, or one more for each of `later`, which replace some inputs."""
-    steps = [
-        {f"{op}/input/{port}": data for port, data in {**first, **changes}.items()}
-        for changes in ({}, *(later or [{}]))
-    ]
-    return case(
-        f"loss/{op.removesuffix('_loss').replace('_', '-')}-{name}",
-        about,
-        nodes=[node(op, **options)],
-        steps=[step(tensors | {f"{op}/upstream/y": UPSTREAM}) for tensors in steps],
-    )
+    id = f"loss/{op.removesuffix('_loss').replace('_', '-')}-{name}"
+    inputs = [{**first, **changes} for changes in ({}, *(later or [{}]))]
+    return passes(id, about, op, inputs, upstream=UPSTREAM, **options)
 
 
 def _batch(rows: Shape, classes: int, features: int | None = None) -> dict[str, Data]:

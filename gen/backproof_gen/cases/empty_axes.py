@@ -12,7 +12,7 @@ from backproof.tensors.arrays import Shape
 from backproof_gen import Draw, case, optimizer, step
 from backproof_gen.cases import optimizers
 from backproof_gen.cases.optimizers import ADAM, GLOBAL, GRADIENT, GUARD, LAZY, LEVEL, RATES, row
-from backproof_gen.cases.specimens import RULES, SPECIMENS
+from backproof_gen.cases.specimens import RULES, SPECIMENS, Specimen
 
 NONE = (0,)
 
@@ -22,12 +22,15 @@ def cases() -> Iterator[Case]:
     yield from _optimizers()
 
 
+def empty_batch(specimen: Specimen) -> Case:
+    sizes = specimen.sizes
+    empty = {"batch": NONE} if "batch" in sizes else {"...": (0, *sizes["..."][1:])}
+    steps = [specimen.tensors(), specimen.but(empty).tensors()]
+    return specimen.case("empty-batch", "The second batch has no samples.", steps)
+
+
 def _layers() -> Iterator[Case]:
-    for specimen in (s for s in SPECIMENS.values() if s.op != "reshape"):
-        sizes = specimen.sizes
-        empty = {"batch": NONE} if "batch" in sizes else {"...": (0, *sizes["..."][1:])}
-        steps = [specimen.tensors(), specimen.but(empty).tensors()]
-        yield specimen.case("empty-batch", "The second batch has no samples.", steps)
+    yield from (empty_batch(one) for one in SPECIMENS.values() if one.op != "reshape")
 
     rows: list[tuple[str, str, str, list[dict[str, Shape]]]] = [
         ("dense", "empty-sequence", "Samples without a position.", [{"...": (2, 0)}]),

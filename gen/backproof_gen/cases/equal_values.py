@@ -5,7 +5,6 @@ range goes wrong on them. Each case trains, since the updates must then tell the
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -26,28 +25,35 @@ def cases() -> Iterator[Case]:
     yield from _optimizers()
 
 
-def trained(specimen: Specimen, name: str, about: str, **weights: Data) -> Case:
+def _trained(specimen: Specimen, name: str, about: str, **weights: Data) -> Case:
     initial = {f"{specimen.op}/weight/{key}": data for key, data in weights.items()}
     steps = [specimen.tensors()] * 2
     return specimen.case(name, about, steps, 0.25, optimizer=optimizer("sgd"), initial=initial)
 
 
+def zero_weights(specimen: Specimen, **others: Data) -> Case:
+    return _trained(specimen, "zero-weights", "The weights start at zero.", **{"*": ZERO}, **others)
+
+
+def constant_weights(specimen: Specimen) -> Case:
+    about = "All the weights start at one value."
+    return _trained(specimen, "constant-weights", about, **{"*": CONSTANT})
+
+
 def _layers() -> Iterator[Case]:
     for specimen in (s for s in SPECIMENS.values() if OPS[s.op].weights):
         # A direction of zeros has no unit vector.
-        zeros: dict[str, Any] = {"*": ZERO}
-        zeros |= {"direction": Draw()} if specimen.op == "weightnorm_dense" else {}
-        yield trained(specimen, "zero-weights", "The weights start at zero.", **zeros)
+        drawn = {"direction": Draw()} if specimen.op == "weightnorm_dense" else {}
+        yield zero_weights(specimen, **drawn)
         if OPS[specimen.op].carries:  # Then the kernels have one shape too.
             specimen = specimen.but({"features": (specimen.options["units"],)})
-        about = "All the weights start at one value."
-        yield trained(specimen, "constant-weights", about, **{"*": CONSTANT})
+        yield constant_weights(specimen)
 
     line = draw(Draw(low=0.25), (4,), seed_of("equal-lines"))
     about = "All units have the same weights."
-    yield trained(SPECIMENS["dense"], "equal-columns", about, kernel=np.tile(line[:, None], 5))
+    yield _trained(SPECIMENS["dense"], "equal-columns", about, kernel=np.tile(line[:, None], 5))
     about = "All rows have the same values, but only those that are looked up get a gradient."
-    yield trained(SPECIMENS["embedding"], "equal-rows", about, table=np.tile(line, (5, 1)))
+    yield _trained(SPECIMENS["embedding"], "equal-rows", about, table=np.tile(line, (5, 1)))
     attention = SPECIMENS["attention"]
     yield attention.case(
         "equal-keys",

@@ -13,8 +13,14 @@ UPSTREAM = Draw(low=0.25)
 
 
 def passes(
-    id: str, about: str, op: str, inputs: Sequence[Mapping[str, Data]], **options: Any
+    id: str,
+    about: str,
+    op: str,
+    inputs: Sequence[Mapping[str, Data]],
+    *,
+    upstream: Draw = UPSTREAM,
+    **options: Any,
 ) -> Case:
     """A forward and a backward pass on each of the `inputs`."""
-    steps = [step(qualify(one, op, "input") | {f"{op}/upstream/y": UPSTREAM}) for one in inputs]
+    steps = [step(qualify(one, op, "input") | {f"{op}/upstream/y": upstream}) for one in inputs]
     return case(id, about, nodes=[node(op, **options)], steps=steps)

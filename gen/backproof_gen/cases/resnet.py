@@ -9,6 +9,7 @@ from backproof.generate.authoring import NodeDraft
 from backproof.generate.filling import Data
 from backproof_gen import Draw, case, node, optimizer, step
 from backproof_gen.cases.models import MOMENTUM, RATES
+from backproof_gen.cases.transformers import SCALES
 
 BATCH, CLASSES = 3, 5
 IMAGES: dict[str, Data] = {"stem/input/x": (BATCH, 7, 6, 2)}
@@ -16,7 +17,6 @@ BATCHES = IMAGES | {
     "loss/input/target": Draw((BATCH,), high=CLASSES, kind="integer"),
     "loss/upstream/y": np.array(1.0),
 }
-INITIAL = {"*/weight/scale": Draw(low=0.5, high=1.5, kind="positive")}
 
 
 def cases() -> Iterator[Case]:
@@ -30,7 +30,7 @@ def cases() -> Iterator[Case]:
         "model/resnet",
         "A ResNet trained with momentum for three steps, then evaluated on its running statistics.",
         nodes=nodes,
-        initial=INITIAL,
+        initial=SCALES,
         optimizer=optimizer("sgd", **MOMENTUM),
         steps=[
             step(first, learning_rate=rates[0], checked=False),
@@ -40,7 +40,7 @@ def cases() -> Iterator[Case]:
         ],
     )
     about = "A ResNet, with its loss and gradients only."
-    yield case("model/resnet-gradients", about, nodes=nodes, initial=INITIAL, steps=[step(first)])
+    yield case("model/resnet-gradients", about, nodes=nodes, initial=SCALES, steps=[step(first)])
 
 
 def _normalized(

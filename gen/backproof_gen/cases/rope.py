@@ -6,7 +6,8 @@ from typing import Any
 from backproof import Case
 from backproof.generate.filling import Data
 from backproof.tensors.arrays import Shape
-from backproof_gen import Draw, case, node, step
+from backproof_gen import Draw
+from backproof_gen.cases.passes import passes
 from backproof_gen.cases.single import single
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
@@ -48,20 +49,16 @@ def cases() -> Iterator[Case]:
     yield _rope(
         "tail", "67 pairs leave a vector tail, and 3 features pass.", (1, 3, 137), rotary_dim=134
     )
-    sizes = ((1, 3, 2), (3, 1, 2), (2, 0, 2))
-    yield case(
-        "rope/size-1-inputs",
-        "One pair, with one sample, with one token, and with none.",
-        nodes=[node("rope", offset=2)],
-        steps=[step({"rope/input/x": shape, "rope/upstream/y": Draw()}) for shape in sizes],
-    )
+    about = "One pair, with one sample, with one token, and with none."
+    inputs = [{"x": shape} for shape in ((1, 3, 2), (3, 1, 2), (2, 0, 2))]
+    yield passes("rope/size-1-inputs", about, "rope", inputs, upstream=Draw(), offset=2)
     yield from trials(SPECIMEN)
 
 
 def _rope(
     name: str, about: str, x: Shape, positions: list[list[int]] | None = None, **options: Any
 ) -> Case:
-    tensors: dict[str, Data] = {"rope/input/x": Draw(x, bits=8), "rope/upstream/y": Draw(bits=8)}
+    inputs: dict[str, Data] = {"x": Draw(x, bits=8)}
     if positions:
-        tensors["rope/input/positions"] = positions
-    return case(f"rope/{name}", about, nodes=[node("rope", **options)], steps=[step(tensors)])
+        inputs["positions"] = positions
+    return passes(f"rope/{name}", about, "rope", [inputs], upstream=Draw(bits=8), **options)

@@ -37,7 +37,7 @@ SLOW: dict[str, dict[str, Data]] = {
 }
 
 
-def passes(
+def _scan(
     specimen: Specimen,
     name: str,
     about: str,
@@ -75,20 +75,20 @@ def cases() -> Iterator[Case]:
 
 def _states(specimen: Specimen) -> Iterator[Case]:
     slow = SLOW[specimen.op]
-    yield passes(
+    yield _scan(
         specimen,
         "y-only",
         "No initial state, and no gradient on the final one.",
         data={"input/h0": None, "upstream/h_n": None},
     )
-    yield passes(
+    yield _scan(
         specimen,
         "final-state-only",
         "Only the final state has a gradient.",
         {},
         data={**slow, "upstream/y": None},
     )
-    yield passes(
+    yield _scan(
         specimen,
         "carried",
         "Each call starts from the last one's final state. One has a single time step.",
@@ -107,7 +107,7 @@ def _chunks() -> Iterator[Case]:
         (GLA.but(narrow, heads=1), "chunk", (16, 32, 64)),
     ):
         for chunk in chunks:
-            yield passes(
+            yield _scan(
                 specimen,
                 f"{name}-{chunk}",
                 f"A time step more than a chunk of {chunk}, a whole chunk, and a step less.",
@@ -118,41 +118,41 @@ def _chunks() -> Iterator[Case]:
 
 def _selective_scans() -> Iterator[Case]:
     gated: dict[str, Data] = {"input/z": Draw(high=3)}
-    yield passes(MAMBA, "gated", "Mamba's, with every input and weight.", data=gated)
-    yield passes(
+    yield _scan(MAMBA, "gated", "Mamba's, with every input and weight.", data=gated)
+    yield _scan(
         MAMBA.but({"channels": (4,), "groups * state": (6,)}, groups=2),
         "groups",
         "Two channels share each `b` and `c`.",
         {},
     )
-    yield passes(
+    yield _scan(
         MAMBA.but(softplus=False, bias=False, skip=False),
         "bare",
         "The recurrence alone, with `delta` as the step size.",
     )
-    yield passes(MAMBA_2, "heads", "Mamba-2's: four heads in two groups.", data=gated)
-    yield passes(
+    yield _scan(MAMBA_2, "heads", "Mamba-2's: four heads in two groups.", data=gated)
+    yield _scan(
         MAMBA_2.but({"batch": ONE, "time": (19,)}, bias=False),
         "heads-y-only",
         "Mamba-2's without a bias, an initial state or a gradient on the final one.",
         {},
         data={"input/h0": None, "upstream/h_n": None},
     )
-    yield passes(
+    yield _scan(
         MAMBA.but({"batch": ONE, "time": (3,), "channels": (67,), "groups * state": (2,)}),
         "67-channels",
         "The channels fill any vector register and leave a tail.",
         {},
         data=gated,
     )
-    yield passes(
+    yield _scan(
         MAMBA.but({"batch": ONE, "channels": ONE, "groups * state": ONE}),
         "size-1",
         "One sample, one channel and one number of state, and then one time step too.",
         *lengths(3, 1),
     )
     levels = np.array([96, -1, 0.5, -96, 48, 2, -12], np.float32)
-    yield passes(
+    yield _scan(
         MAMBA.but({"time": (7,)}),
         "saturated",
         "Arguments of softplus up to 96, whose exponentials overflow, and down to -96.",
@@ -162,7 +162,7 @@ def _selective_scans() -> Iterator[Case]:
             "weight/a_log": between(-5, -4),
         },
     )
-    yield passes(
+    yield _scan(
         MAMBA.but({"batch": ONE, "time": (19,), "channels": (4,), "heads": (2,)}, heads=2),
         "fast-decay",
         "One head's log-decays add up to less than -88 in 16 steps, and the other's are mild.",
@@ -172,24 +172,24 @@ def _selective_scans() -> Iterator[Case]:
 
 
 def _gated_attention() -> Iterator[Case]:
-    yield passes(GLA, "basic", "Two heads, with both states and their gradients.")
-    yield passes(GLA.but(scale=1.5), "scale", "A given scale.", {})
-    yield passes(
+    yield _scan(GLA, "basic", "Two heads, with both states and their gradients.")
+    yield _scan(GLA.but(scale=1.5), "scale", "A given scale.", {})
+    yield _scan(
         GLA.but({"time": (19,), "batch": ONE}, scalar_gate=True),
         "scalar-gate",
         "One gate for each head.",
         {},
     )
-    yield passes(GLA, "open-gates", "Gates of 1.", {}, data={"input/log_gate": between(0, 0)})
+    yield _scan(GLA, "open-gates", "Gates of 1.", {}, data={"input/log_gate": between(0, 0)})
     one_head = GLA.but({"batch": ONE, "time": (3,)}, heads=1)
-    yield passes(
+    yield _scan(
         one_head,
         "67-features",
         "The keys and then the values fill any vector register and leave a tail.",
         {"features": (67,), "values": (2,)},
         {"features": (2,), "values": (67,)},
     )
-    yield passes(
+    yield _scan(
         one_head,
         "size-1",
         "Keys of one feature, values of one, and then one time step too.",
@@ -199,7 +199,7 @@ def _gated_attention() -> Iterator[Case]:
     )
     log_gate = draw(between(-0.25, 0), (1, 19, 6), seed_of("fast-decay"))
     log_gate[..., ::3] -= 8
-    yield passes(
+    yield _scan(
         GLA.but({"time": (19,), "batch": ONE}),
         "fast-decay",
         "Some features' log-gates add up to less than -88 in 16 steps, and the others are mild.",

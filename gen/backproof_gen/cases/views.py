@@ -5,9 +5,10 @@ from itertools import product
 
 from backproof import Case
 from backproof.ops import LOSSES
+from backproof.tensors.names import qualify
 from backproof.tensors.strides import Layout
 from backproof_gen import case, node, optimizer, step
-from backproof_gen.cases.specimens import SPECIMENS
+from backproof_gen.cases.specimens import SPECIMENS, Specimen
 
 LAYOUTS: dict[str, tuple[Layout, str]] = {
     "swapped": ("swapped", "with their first two axes swapped in memory"),
@@ -17,8 +18,18 @@ LAYOUTS: dict[str, tuple[Layout, str]] = {
 LOSS_NAMES = {kind: kind.removesuffix("_cross_entropy") for kind in LOSSES}
 
 
+def handed_over(specimen: Specimen, name: str) -> Case:
+    """Each given tensor that has axes is in the layout `LAYOUTS[name]`."""
+    (layout, how), shapes, tensors = LAYOUTS[name], specimen.shapes(), specimen.tensors()
+    sizes = qualify(shapes.inputs, specimen.op, "input")
+    sizes |= qualify(shapes.outputs, specimen.op, "upstream")
+    about = f"The inputs and the upstream gradients are handed over {how}."
+    strides = {tensor: layout for tensor in tensors if sizes[tensor]}
+    return specimen.case(name, about, [tensors], strides=strides)
+
+
 def cases() -> Iterator[Case]:
-    for specimen, (name, (layout, how)) in product(SPECIMENS.values(), LAYOUTS.items()):
+    for specimen, (name, (layout, _)) in product(SPECIMENS.values(), LAYOUTS.items()):
         # `strided.py` has the others.
         if layout != "transposed" or specimen.op in (
             "dropout",
@@ -26,9 +37,7 @@ def cases() -> Iterator[Case]:
             "add",
             "concat",
         ):
-            tensors = specimen.tensors()
-            about = f"The inputs and the upstream gradients are handed over {how}."
-            yield specimen.case(name, about, [tensors], strides=dict.fromkeys(tensors, layout))
+            yield handed_over(specimen, name)
     for loss, (name, (layout, how)) in product(LOSSES, LAYOUTS.items()):
         nodes = [
             node("dense", "hidden", units=5, activation="tanh"),

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from backproof.ops.activations import Activation
 from backproof.ops.declaration import SEQUENCE, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, image_shape, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
 
@@ -35,13 +36,13 @@ class Window(Op, frozen=True, kw_only=True):
     strides: Annotated[Sizes, doc("All 1 if left out.")] = ()
     dilation: Annotated[Sizes, doc("All 1 if left out.")] = ()
     groups: Annotated[int, doc("Divides both numbers of channels.", gt=0)] = 1
-    channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
+    channels_first: ChannelsFirst = False
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
     multiplies: ClassVar = True
     family: ClassVar = "Convolutions"
-    inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"))}
+    inputs: ClassVar = {"x": Tensor(IMAGE)}
     outputs: ClassVar = {"y": Tensor(("batch", "...", "filters"))}
 
     def __post_init__(self) -> None:
@@ -59,8 +60,7 @@ class Window(Op, frozen=True, kw_only=True):
         return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
 
     def axes(self, name: str) -> tuple[str, ...]:
-        axes = super().axes(name)
-        return (axes[0], axes[2], axes[1]) if self.channels_first and "batch" in axes else axes
+        return axes_in_layout(super().axes(name), self.channels_first)
 
     def trait(self, name: str, default: Any) -> Trait | None:
         value = getattr(self, name)
@@ -76,7 +76,7 @@ class Window(Op, frozen=True, kw_only=True):
         return {"channels": (self.groups * choose(range(1, 4)),), "...": spatial}
 
     def channels_and_sizes(self, x: Shape) -> tuple[int, Shape]:
-        return (x[1], x[2:]) if self.channels_first else (x[-1], x[1:-1])
+        return split_image(x, self.channels_first)
 
     def output_sizes(self, sizes: Shape) -> Shape:
         raise NotImplementedError
@@ -95,7 +95,7 @@ class Window(Op, frozen=True, kw_only=True):
         weights = {"kernel": (*self.kernel_size, *self.kernel_channels(channels))}
         if self.bias:
             weights["bias"] = (self.filters,)
-        y = (x[0], self.filters, *out) if self.channels_first else (x[0], *out, self.filters)
+        y = image_shape(x[0], self.filters, out, self.channels_first)
         return Shapes({"x": x}, {"y": y}, weights)
 
 

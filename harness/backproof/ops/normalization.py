@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from backproof.ops.declaration import ANY, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
 
@@ -92,14 +93,10 @@ class RMSNorm(LayerNorm, frozen=True, kw_only=True):
     bias: Annotated[bool, doc("Whether there is a bias.")] = False
 
 
-_IMAGE = Tensor(("batch", "...", "channels"))
+_IMAGE = Tensor(IMAGE)
 _CHANNELS = Tensor(("channels",))
 _RUNNING = Tensor(("channels",), "state", optional=True)
 _NEXT = Tensor(("channels",), "state")
-
-
-def _in_layout(axes: tuple[str, ...], channels_first: bool) -> tuple[str, ...]:
-    return (axes[0], axes[2], axes[1]) if channels_first and "batch" in axes else axes
 
 
 def _image(given: Mapping[str, Shape], channels_first: bool) -> tuple[Shape, int]:
@@ -107,7 +104,7 @@ def _image(given: Mapping[str, Shape], channels_first: bool) -> tuple[Shape, int
     x = shape_of(given, "x")
     if len(x) < 2:
         raise ValueError(f"x has shape {list(x)}, but needs axes for the batch and the channels")
-    return x, x[1 if channels_first else -1]
+    return x, split_image(x, channels_first)[0]
 
 
 class GroupNorm(SampleNorm, frozen=True, kw_only=True):
@@ -119,14 +116,14 @@ class GroupNorm(SampleNorm, frozen=True, kw_only=True):
     """
 
     groups: Annotated[int, doc("Divides the number of channels.", gt=0)] = 1
-    channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
+    channels_first: ChannelsFirst = False
 
     inputs: ClassVar = {"x": _IMAGE}
     weights: ClassVar = {"scale": _CHANNELS, "bias": _CHANNELS}
     outputs: ClassVar = {"y": _IMAGE}
 
     def axes(self, name: str) -> tuple[str, ...]:
-        return _in_layout(super().axes(name), self.channels_first)
+        return axes_in_layout(super().axes(name), self.channels_first)
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x, channels = _image(given, self.channels_first)
@@ -161,7 +158,7 @@ class BatchNorm(Norm, frozen=True, kw_only=True):
     use_running_stats: Annotated[
         bool, doc("Compute as at inference in training too, as fine-tuning does.")
     ] = False
-    channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
+    channels_first: ChannelsFirst = False
 
     inputs: ClassVar = {"x": _IMAGE, "running_mean": _RUNNING, "running_variance": _RUNNING}
     weights: ClassVar = {"scale": _CHANNELS, "bias": _CHANNELS}
@@ -174,7 +171,7 @@ class BatchNorm(Norm, frozen=True, kw_only=True):
         return self.momentum if self.momentum_of == "running" else 1 - self.momentum
 
     def axes(self, name: str) -> tuple[str, ...]:
-        return _in_layout(super().axes(name), self.channels_first)
+        return axes_in_layout(super().axes(name), self.channels_first)
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x, channels = _image(given, self.channels_first)

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from backproof.ops.convolution import Pads, Sizes, same_pads
 from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, image_shape, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
 
@@ -43,10 +44,10 @@ class Pool(Op, frozen=True, kw_only=True):
     ceil_mode: Annotated[bool, doc("Whether a last window may hang over the end.")] = False
     count_include_pad: Annotated[bool, doc("Whether an average counts the padding.")] = False
     ties: Annotated[Literal["first", "shared"], doc("Which maxima get the gradient.")] = "first"
-    channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
+    channels_first: ChannelsFirst = False
 
-    inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"), exact=True)}
-    outputs: ClassVar = {"y": Tensor(("batch", "...", "channels"))}
+    inputs: ClassVar = {"x": Tensor(IMAGE, exact=True)}
+    outputs: ClassVar = {"y": Tensor(IMAGE)}
 
     def __post_init__(self) -> None:
         rank = len(self.kernel_size)
@@ -66,7 +67,7 @@ class Pool(Op, frozen=True, kw_only=True):
             raise ValueError("ties needs mode=max")
 
     def axes(self, name: str) -> tuple[str, ...]:
-        return ("batch", "channels", "...") if self.channels_first else super().axes(name)
+        return axes_in_layout(super().axes(name), self.channels_first)
 
     def trait(self, name: str, default: Any) -> Trait | None:
         if name == "kernel_size":
@@ -110,10 +111,11 @@ class Pool(Op, frozen=True, kw_only=True):
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         ranks = (len(self.kernel_size) + 2,) if self.kernel_size else (3, 4, 5)
         x = shape_of(given, "x", *ranks)
-        out = self.output_sizes(x[2:] if self.channels_first else x[1:-1])
+        channels, sizes = split_image(x, self.channels_first)
+        out = self.output_sizes(sizes)
         if min(out) < 1:
             raise ValueError(f"the window {list(self.kernel_size)} does not fit the padded input")
-        y = (*x[:2], *out) if self.channels_first else (x[0], *out, x[-1])
+        y = image_shape(x[0], channels, out, self.channels_first)
         return Shapes({"x": x}, {"y": y})
 
     def workspace(self, shapes: Shapes) -> Shape:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from backproof.ops.convolution import Sizes
 from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, image_shape, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
 
@@ -31,13 +32,13 @@ class Resize(Op, frozen=True, kw_only=True):
         Literal["half_pixel", "align_corners", "asymmetric"],
         doc("Where in the input an output lies."),
     ] = "half_pixel"
-    channels_first: Annotated[bool, doc("Whether `x` and `y` have channels after batch.")] = False
+    channels_first: ChannelsFirst = False
 
-    inputs: ClassVar = {"x": Tensor(("batch", "...", "channels"))}
-    outputs: ClassVar = {"y": Tensor(("batch", "...", "channels"))}
+    inputs: ClassVar = {"x": Tensor(IMAGE)}
+    outputs: ClassVar = {"y": Tensor(IMAGE)}
 
     def axes(self, name: str) -> tuple[str, ...]:
-        return ("batch", "channels", "...") if self.channels_first else super().axes(name)
+        return axes_in_layout(super().axes(name), self.channels_first)
 
     def trait(self, name: str, default: Any) -> Trait | None:
         rank = len(self.size)
@@ -48,7 +49,8 @@ class Resize(Op, frozen=True, kw_only=True):
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = shape_of(given, "x", len(self.size) + 2)
-        y = (*x[:2], *self.size) if self.channels_first else (x[0], *self.size, x[-1])
+        channels, _ = split_image(x, self.channels_first)
+        y = image_shape(x[0], channels, self.size, self.channels_first)
         return Shapes({"x": x}, {"y": y})
 
     def workspace(self, shapes: Shapes) -> Shape:
