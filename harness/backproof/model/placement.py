@@ -17,6 +17,15 @@ def placed(case: Case, step: Step) -> Tensors:
     return case.weights | inputs if case.mesh else {}
 
 
+def tied_placements(case: Case) -> dict[str, tuple[str | None, ...]]:
+    """A tied weight is the same array as its owner, so it is split as that is."""
+    return {
+        name: case.placements[tie.weight][:: -1 if tie.transposed else 1]
+        for name, tie in case.tied.items()
+        if tie.weight in case.placements
+    }
+
+
 def check_placements(case: Case, step: Step) -> None:
     if case.placements and not case.mesh:
         raise InvalidCase("placements need a mesh")

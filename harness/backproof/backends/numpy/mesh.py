@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from backproof.model.case import Case
+from backproof.model.placement import tied_placements
 from backproof.tensors.arrays import Array, Shape, Tensors
 
 Rank: TypeAlias = Mapping[str, int]
@@ -19,7 +20,7 @@ Splits: TypeAlias = Sequence[str | None]
 class Mesh:
     def __init__(self, case: Case) -> None:
         self.sizes = case.mesh
-        self.placements: dict[str, Splits] = dict(case.placements)
+        self.placements: dict[str, Splits] = {**case.placements, **tied_placements(case)}
         """Layers add their outputs, so that a placement flows through the graph."""
 
     def splits(self, name: str, ndim: int) -> Splits:

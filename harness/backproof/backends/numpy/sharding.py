@@ -78,7 +78,11 @@ class Partitioned(NumpyLayer[Op]):
         return [self.axes.get(letter) for letter in self.named.get(name, "").ljust(value.ndim, ".")]
 
     def pieces(self, rank: Rank, tensors: Tensors) -> Tensors:
-        return {k: v[self.mesh.piece(rank, self.splits(k, v), v.shape)] for k, v in tensors.items()}
+        # The ellipsis makes a scalar's piece a view too.
+        return {
+            k: v[(*self.mesh.piece(rank, self.splits(k, v), v.shape), ...)]
+            for k, v in tensors.items()
+        }
 
     def collect(self, rank: Rank, totals: Tensors, found: Mapping[str, Gradient]) -> None:
         for name, piece in self.pieces(rank, {name: totals[name] for name in found}).items():

@@ -9,6 +9,7 @@ from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard, dist
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.tensors import to_array, to_tensor
 from backproof.model.case import Case
+from backproof.model.placement import tied_placements
 from backproof.tensors.arrays import Array, Shape
 
 
@@ -23,6 +24,7 @@ class Mesh(Site):
     def __init__(self, case: Case, ranks: DeviceMesh) -> None:
         super().__init__(torch.device("cpu"))
         self.case, self.ranks = case, ranks
+        self.placements = case.placements | tied_placements(case)
         self.outputs: dict[str, DTensor] = {}
         """Each node's latest outputs, placed as DTensor's propagation left them."""
         self.held: dict[str, tuple[DTensor, Sequence[int | None]]] = {}
@@ -34,7 +36,7 @@ class Mesh(Site):
             like = self.outputs[name].placements
             placements = [Replicate() if each.is_partial() else each for each in like]
         else:
-            splits = self.case.placements.get(name, ())
+            splits = self.placements.get(name, ())
             placements = [
                 Shard(axes.index(splits.index(axis))) if axis in splits else Replicate()
                 for axis in self.case.mesh

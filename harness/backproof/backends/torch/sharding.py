@@ -12,7 +12,7 @@ from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Placement, Re
 from torch.distributed.tensor.experimental import implicit_replication
 
 from backproof.backends.torch.backend import TorchBackend
-from backproof.backends.torch.layer import TorchLayer, Values, gradient, propagate
+from backproof.backends.torch.layer import Layout, TorchLayer, Values, gradient, propagate
 from backproof.backends.torch.losses import differentiate
 from backproof.backends.torch.mesh import Mesh, Piece
 from backproof.backends.torch.recurrent import Recurrent
@@ -50,10 +50,8 @@ class Propagated(Layer):
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
         layer, mesh, node = self.layer, self.mesh, self.node
         self.laid_out = layer.prepare(layer.watch(layer.tensors(weights)), training)
-        origins = {
-            layer.layouts[name].parameter: (f"{node.name}/weight/{name}", layer.layouts[name].axes)
-            for name in weights
-        }
+        layouts = {name: layer.layouts.get(name, Layout(name, ())) for name in weights}
+        origins = {v.parameter: (f"{node.name}/weight/{k}", v.axes) for k, v in layouts.items()}
         self.parameters = {
             name: mesh.put(to_array(value), *origins.get(name, ("", ()))).requires_grad_()
             for name, value in self.laid_out.items()
