@@ -27,6 +27,7 @@ from backproof.backends.numpy import (
     rope,
     scan,
     sharding,
+    transformer_sharding,
     vocabulary,
     weightless,
 )
@@ -101,6 +102,13 @@ class NumpyBackend(OpBackend):
         "gru": sharding.DataParallel,
         "dense": sharding.ParallelDense,
         "embedding": sharding.ParallelEmbedding,
+        "layer_norm": transformer_sharding.ParallelNorm,
+        "rms_norm": transformer_sharding.ParallelNorm,
+        "add": transformer_sharding.ParallelElements,
+        "glu": transformer_sharding.ParallelElements,
+        "rope": transformer_sharding.ParallelHeads,
+        "attention": transformer_sharding.ParallelHeads,
+        "cross_entropy": transformer_sharding.ParallelCrossEntropy,
     }
     optimizers = {
         "sgd": optimizers.SGD,
