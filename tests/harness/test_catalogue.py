@@ -56,6 +56,10 @@ REPORTED = [
     "hsigmoid-upstream-grad-partial",
     "hsigmoid-short-path-adds-ln2",
     "sharded-embedding-global-padding-index",
+    "sharded-row-parallel-bias-reduced-again",
+    "sharded-gradients-not-reduced",
+    "sharded-tied-gradient-reduced-early",
+    "sharded-loss-times-sequence-ranks",
 ]
 
 each_fault = pytest.mark.parametrize("fault", CATALOGUE, ids=lambda fault: fault.id)

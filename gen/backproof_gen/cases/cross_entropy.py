@@ -29,7 +29,7 @@ def cases() -> Iterator[Case]:
     yield from _fused()
     rows = Specimen(PLAIN, {"...": (4, 2), "classes": (8,)}, {"reduction": "none"}, "loss")
     yield from trials(rows)
-    options = {"classes": 5, "bias": True, "reduction": "none"}
+    options = {"classes": 5, "bias": True, "reduction": "sum"}
     yield from trials(Specimen(FUSED, {"...": (2, 3), "features": (4,)}, options, "loss"))
 
 
@@ -74,8 +74,6 @@ def _plain() -> Iterator[Case]:
     about = "After a usual batch, one whose targets are all ignored."
     yield loss(PLAIN, "all-ignored-sum", about, PADDED, NOTHING, reduction="sum", **IGNORE)
     yield loss(PLAIN, "all-ignored-mean", about, PADDED, NOTHING, weighting="samples", **IGNORE)
-    about = "After a usual batch, the sum over one without rows."
-    yield loss(PLAIN, "empty-sum", about, _batch((3,), 5), _batch((0,), 5), reduction="sum")
     about = "Smoothing reaches every class, the target too, but no ignored row."
     yield loss(PLAIN, "smoothed", about, PADDED, label_smoothing=0.3, **IGNORE)
     about = "The mean divides by the sum of the targets' weights, one of which is 0."

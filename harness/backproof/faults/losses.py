@@ -6,7 +6,7 @@ import numpy as np
 
 from backproof.backends.numpy.cross_entropy import CrossEntropy, LinearCrossEntropy
 from backproof.backends.numpy.layer import Stored
-from backproof.backends.numpy.pointwise_losses import RegressionLoss
+from backproof.backends.numpy.pointwise_losses import KLDivergence, RegressionLoss
 from backproof.faults.arrays import Uncopied
 from backproof.faults.conditions import both, uses
 from backproof.faults.fault import Fault
@@ -64,6 +64,11 @@ class MeanOfChunks(LinearCrossEntropy):
         gain = np.nan_to_num(totals.mean() / totals, posinf=0)[chunk].reshape(self.kept.shape)
         peak, spread = super().smoothed(w)
         return self.fp.load(peak * gain), self.fp.load(spread * gain)
+
+
+class ZeroTimesLogZero(KLDivergence):
+    def log(self, p: Array) -> Array:
+        return self.fp.log(p)
 
 
 class RowsInMemoryOrder(Stored):
@@ -180,17 +185,10 @@ FAULTS = (
         **injecting(MeanOfChunks, cross_entropy.LinearCrossEntropy, _mean_by_weights),
     ),
     Fault(
-        id="kl-batchmean-over-all-elements",
-        explanation="The divergence is a mean over all elements, and so is too small by the size "
-        "of a sample.",
-        hint="batchmean divides the sum by the size of the first axis alone.",
-        source="The default reduction of PyTorch's kl_div",
-        **fixing(
-            pointwise_losses.KLDivergence,
-            "reduction",
-            "mean",
-            lambda op: op.reduction == "batchmean",
-        ),
+        id="kl-zero-target-gives-nan",
+        explanation="A target of 0 gives 0 * log(0), which is NaN.",
+        hint="Select 0 for such a term, as xlogy does. Multiplying by a mask keeps the NaN.",
+        **injecting(ZeroTimesLogZero, pointwise_losses.KLDivergence, lambda op: not op.log_target),
     ),
     Fault(
         id="huber-divided-by-delta",

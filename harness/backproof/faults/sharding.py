@@ -151,9 +151,8 @@ FAULTS = (
         explanation="The loss is the mean of the ranks' means, although they have unequal numbers "
         "of targets.",
         hint="All-reduce the sum of the terms and the number of targets, and divide last.",
+        source="PyTorch 2.13.0's cross_entropy on a DTensor, reproduced",
         applies=_SPLIT_MEAN,
         backend=overriding(MeanOfRankMeans),
     ),
 )
-
-TABLE = {f.id: f for f in FAULTS}

@@ -39,7 +39,10 @@ class Partitioned(NumpyLayer[Op]):
         return self.kind(self.node, self.op, self.fp)
 
     def forward(self, inputs: Tensors, weights: Tensors, training: bool) -> Tensors:
-        self.whole, self.named = weights | inputs, self.letters(inputs)
+        self.whole = weights | inputs
+        # A rank with an empty piece is idle, so one rank does all the work on an empty tensor.
+        empty = any(value.size == 0 for value in self.whole.values())
+        self.named = {} if empty else self.letters(inputs)
         self.assign(weights)
         given = {name: value.shape for name, value in inputs.items()}
         shapes = self.op.shapes(given).outputs
@@ -47,7 +50,7 @@ class Partitioned(NumpyLayer[Op]):
         self.locals: list[tuple[Rank, NumpyLayer[Any]]] = []
         for rank in self.mesh.ranks(self.axes.values()):
             own, own_weights = self.pieces(rank, inputs), self.pieces(rank, weights)
-            if all(piece.size for piece in (own | own_weights).values()):
+            if empty or all(piece.size for piece in (own | own_weights).values()):
                 self.locals.append((rank, layer := self.local_layer(rank)))
                 self.collect(rank, outputs, layer.forward(own, own_weights, training))
         for name, value in outputs.items():
