@@ -35,11 +35,12 @@ def test_any_split_of_a_layer_keeps_its_results(op, goldens):
         whole = run(case)
         for split in splits(case):
             found = run(split)
-            for step, name in ((step, name) for step in whole for name in whole[step]):
-                where = f"{case.id}, {split.placements}, {name}"
-                np.testing.assert_allclose(
-                    found[step][name], whole[step][name], 1e-7, 1e-9, err_msg=where, strict=True
-                )
+            for step, tensors in whole.items():
+                for name, value in tensors.items():
+                    where = f"{case.id}, {split.placements}, {name}"
+                    np.testing.assert_allclose(
+                        found[step][name], value, 1e-7, 1e-9, err_msg=where, strict=True
+                    )
 
 
 def test_a_tied_transpose_is_split_by_columns_where_its_owner_is_by_rows(suite):
