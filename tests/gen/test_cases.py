@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import backproof_gen.cases
+from backproof.model.case import has_masters
+from backproof.model.features import features_of, kinds_of
 from backproof.model.plan import plan
-from backproof.ops import LOSSES, OPTIMIZERS
+from backproof.ops import LOSSES, OPS, OPTIMIZERS
 from backproof.tensors.dtypes import HALF, numpy_dtype
 from backproof.tensors.names import role_of
 
@@ -215,7 +217,8 @@ def test_each_layer_with_weights_gets_a_strided_upstream_gradient(suite):
 
 
 def test_gradients_that_feed_a_master_are_exact_in_16_bits(suite):
-    mastered = [case for case in suite if any(role_of(name) == "master" for name in case.initial)]
+    """Only given gradients can be. A model's masters get the 16-bit tolerance instead."""
+    mastered = [case for case in suite if has_masters(case) and not case.nodes]
     assert mastered
     for case, dtype in product(mastered, HALF):
         for step in case.steps:
@@ -271,8 +274,79 @@ def test_models_use_every_cell_loss_and_rule(suite):
     models = family(suite, "model")
     pairs = {(node.op, case.loss) for case in models for node in case.nodes}
     assert pairs >= set(product(CELLS, LOSSES))
-    assert {case.optimizer.kind for case in models} == set(OPTIMIZERS)
+    assert {case.optimizer.kind for case in models if case.optimizer} == set(OPTIMIZERS)
     assert [case.id for case in models if len(case.steps) > 10] == [
         "model/exportable-dense-adam-long"
     ]
     assert any(len(case.steps) == 10 for case in models)
+
+
+NAMED_MODELS = ("gpt2", "llama", "mixture-of-experts", "resnet")
+
+
+@pytest.fixture(scope="module")
+def cases(suite):
+    return {case.id: case for case in suite}
+
+
+@pytest.fixture(scope="module")
+def alone(cases):
+    """For each op and optimizer, the training cases that ask a backend for nothing else."""
+    found = {kind: [] for kind in (*OPS, *OPTIMIZERS)}
+    for case in cases.values():
+        kind, *others = kinds_of(case)
+        trains = any(step.differentiates or step.updates for step in case.steps)
+        own = all(feature.partition(".")[0] == kind for feature in features_of(case))
+        if trains and own and not (others or case.mesh):
+            found[kind].append(case)
+    return found
+
+
+def code_path(options):
+    """What selects code in a kernel: named values, switches, and which numbers are set."""
+    return {
+        name: value if isinstance(value, str) else bool(value) for name, value in options.items()
+    }
+
+
+def parts(case):
+    rule = [(case.optimizer.kind, case.optimizer.options)] if case.optimizer else []
+    return [(node.op, node.options) for node in case.nodes] + rule
+
+
+@pytest.mark.parametrize("kind", [*OPS, *OPTIMIZERS])
+def test_each_kernel_has_cases_that_need_nothing_else(alone, kind):
+    assert len([case for case in alone[kind] if features_of(case) <= {kind}]) >= 3
+
+
+@pytest.mark.parametrize("model", NAMED_MODELS)
+def test_each_kernel_of_a_model_is_also_checked_alone_with_its_options(cases, alone, model):
+    missing = [
+        (kind, options)
+        for kind, options in parts(cases[f"model/{model}"])
+        if not any(code_path(parts(case)[0][1]) == code_path(options) for case in alone[kind])
+    ]
+    assert missing == []
+
+
+@pytest.mark.parametrize("model", NAMED_MODELS)
+def test_each_model_also_comes_without_an_optimizer(cases, model):
+    trained, plain = cases[f"model/{model}"], cases[f"model/{model}-gradients"]
+    assert sum(step.updates for step in trained.steps) >= 3
+    assert (plain.nodes, plain.optimizer) == (trained.nodes, None)
+
+
+def test_each_op_meets_axes_of_size_1(suite):
+    assert {node.op for case in suite if "size-1" in case.id for node in case.nodes} == set(OPS)
+
+
+def test_most_attention_cases_have_heads_that_fused_kernels_take(cases):
+    """FlashAttention and cuDNN ask for a multiple of 8, and FlashAttention for one width."""
+    fused = []
+    for case in (case for id, case in cases.items() if id.startswith("attention/")):
+        (node,) = case.nodes
+        inputs, heads = case.steps[0].inputs(node.name), node.options["heads"]
+        width = inputs["query"].shape[-1] // heads
+        values = inputs["value"].shape[-1] // (node.options["kv_heads"] or heads)
+        fused.append(width == values and width % 8 == 0)
+    assert sum(fused) > len(fused) / 2

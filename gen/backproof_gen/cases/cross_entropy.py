@@ -30,7 +30,11 @@ def cases() -> Iterator[Case]:
     rows = Specimen(PLAIN, {"...": (4, 2), "classes": (8,)}, {"reduction": "none"}, "loss")
     yield from trials(rows)
     options = {"classes": 5, "bias": True, "reduction": "sum"}
-    yield from trials(Specimen(FUSED, {"...": (2, 3), "features": (4,)}, options, "loss"))
+    fused = Specimen(FUSED, {"...": (2, 3), "features": (4,)}, options, "loss")
+    yield from trials(fused)
+    terms, strides = fused.but(reduction="none"), {f"{FUSED}/upstream/y": "offset"}
+    about = "Each row's upstream gradient comes from a slice of a wider array."
+    yield terms.case("per-token-sliced", about, [terms.tensors()], strides=strides)
 
 
 def loss(

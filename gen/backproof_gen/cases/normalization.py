@@ -95,5 +95,7 @@ def _over_groups() -> Iterator[Case]:
     constant = having((2, 4, 4), (np.s_[0, :2], 0.75), (np.s_[1, 2:], 0))
     yield _row("group_norm/constant-groups", about, constant, groups=2, epsilon=0.125, **first)
     yield _row("group_norm/large-mean", LARGE_MEAN, around(1000, (2, 4, 8)), groups=2, **first)
+    about = "One sample at one position, and then several samples at one."
+    yield _row("group_norm/size-1-inputs", about, (1, 1, 6), (3, 1, 6), groups=2, epsilon=0.125)
     about = f"Channels last. {LARGE_MEAN}"
     yield _row("group_norm/large-mean-channels-last", about, around(1000, (2, 8, 4)), groups=2)

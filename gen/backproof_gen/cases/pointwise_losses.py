@@ -24,6 +24,10 @@ def cases() -> Iterator[Case]:
     yield from trials(Specimen(BINARY, {"...": (2, 3), "labels": (4,)}, terms, "loss"))
     for op in (KL, REGRESSION):
         yield from trials(Specimen(op, {"...": (2, 3, 4)}, terms, "loss"))
+    shapes = ((1, 4), (3, 1), (1,))
+    pairs = [{"x": Draw(s, high=3), "target": Draw(s, low=0.125, kind="positive")} for s in shapes]
+    for op in (BINARY, KL, REGRESSION):
+        yield loss(op, "size-1-inputs", "Each axis has the size 1 in turn.", *pairs)
 
 
 def _binary() -> Iterator[Case]:

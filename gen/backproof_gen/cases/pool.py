@@ -24,6 +24,7 @@ COUNTED = {"count_include_pad": True}
 MAXIMA: list[tuple[str, str, Shape, dict[str, Any]]] = [
     ("2x2", "The usual window. Odd sizes leave a rest.", (2, 5, 7, 3), {"kernel_size": (2, 2)}),
     ("resnet", "ResNet's overlapping windows.", (2, 3, 6, 5), RESNET | FIRST),
+    ("resnet-channels-last", "ResNet's windows, with the channels last.", (2, 6, 5, 3), RESNET),
     ("same", "Uneven padding, which depends on the stride.", (2, 6, 5, 3), SAME),
     ("ceil", "Ceil mode adds a window on one axis only.", (2, 3, 6, 5), CEIL | FIRST),
     ("1d", "67 channels.", (1, 5, 67), {"kernel_size": (3,), "strides": (1,)}),

@@ -11,6 +11,7 @@ WIDE = {"input/x": Pattern(high=4)}
 def recipes() -> Iterator[Recipe]:
     yield from _activations()
     yield from _arithmetic()
+    yield from _views()
 
 
 def _activations() -> Iterator[Recipe]:
@@ -43,7 +44,17 @@ def _activations() -> Iterator[Recipe]:
     )
 
 
+def _views() -> Iterator[Recipe]:
+    about = "Neither side of the matrices is a multiple of any tile."
+    x = {"x": (3, 259, 515)}
+    yield layer("elementwise/big-transpose", about, x, op="transpose", permutation=(0, 2, 1))
+    about = "The middle third of more rows than 16 bits count."
+    yield layer("elementwise/big-slice", about, {"x": (65537, 9)}, op="slice", start=3, stop=6)
+
+
 def _arithmetic() -> Iterator[Recipe]:
+    about = "More rows than 16 bits count, in no whole number of blocks."
+    yield layer("elementwise/big-exp", about, {"x": (65537, 5)}, WIDE, op="unary", function="exp")
     yield layer(
         "elementwise/big-matmul",
         "No size is a multiple of any tile, and one matrix serves a batch.",

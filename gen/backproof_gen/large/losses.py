@@ -5,7 +5,7 @@ from typing import Any
 
 from backproof.model.recipe import Pattern, Recipe
 from backproof.tensors.arrays import Shape
-from backproof_gen.large.authoring import edges, layer
+from backproof_gen.large.authoring import edges, layer, positive
 
 # The logits at the edges reach 14, so that in some rows each of them holds most of the probability.
 # Past that, a float32 sum that adds one term at a time would lose all the small ones.
@@ -48,3 +48,6 @@ def recipes() -> Iterator[Recipe]:
     yield layer(
         "loss/big-regression-huber", about, shapes, scaled, op="regression_loss", function="huber"
     )
+    logs = {"input/x": Pattern(kind="positive", low=-8, high=-5), "target": positive(1 / 64)}
+    about = "274,633 positive terms, summed and divided by the rows."
+    yield layer("loss/big-kl-divergence", about, shapes, scaled | logs, op="kl_divergence")
