@@ -81,9 +81,9 @@ class Partitioned(NumpyLayer[Op]):
         return [self.axes.get(letter) for letter in self.named.get(name, "").ljust(value.ndim, ".")]
 
     def pieces(self, rank: Rank, tensors: Tensors) -> Tensors:
-        # The ellipsis makes a scalar's piece a view too.
+        # Indexing would copy a scalar, and `collect` writes through each piece.
         return {
-            k: v[(*self.mesh.piece(rank, self.splits(k, v), v.shape), ...)]
+            k: v[self.mesh.piece(rank, self.splits(k, v), v.shape)] if v.ndim else v
             for k, v in tensors.items()
         }
 
