@@ -276,7 +276,8 @@ def test_models_use_every_cell_loss_and_rule(suite):
     assert pairs >= set(product(CELLS, LOSSES))
     assert {case.optimizer.kind for case in models if case.optimizer} == set(OPTIMIZERS)
     assert [case.id for case in models if len(case.steps) > 10] == [
-        "model/exportable-dense-adam-long"
+        "model/exportable-dense-adam-long",
+        "model/masters-small-updates",
     ]
     assert any(len(case.steps) == 10 for case in models)
 

@@ -1,6 +1,7 @@
 """Gradients that are summed over micro-batches, or over two losses, before an update."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def _micro_batches() -> Iterator[Case]:
         ("layer_norm", "x", (5,), {}),
         ("embedding", "indices", (2,), {"rows": 5, "units": 3}),
     ):
-        kind = {"kind": "integer", "high": 5} if port == "indices" else {}
+        kind: dict[str, Any] = {"kind": "integer", "high": 5} if port == "indices" else {}
         given = [
             {f"{op}/input/{port}": Draw((rows, *shape), **kind), f"{op}/upstream/y": Draw()}
             for rows in (3, 1, 2)
@@ -115,7 +116,7 @@ def _two_losses() -> Iterator[Case]:
         "cross_entropy/input/target": targets,
         "cross_entropy/upstream/y": np.array(1.0),
     }
-    later = main | {
+    later: dict[str, Data] = main | {
         "later_loss/input/target": [[1, IGNORED, IGNORED], [4, IGNORED, IGNORED]],
         "later_loss/upstream/y": np.array(0.375),
     }
@@ -138,7 +139,10 @@ def _two_losses() -> Iterator[Case]:
         optimizer=ADAMW,
         steps=[step(later, learning_rate=rate) for rate in (0.5, 0.25)],
     )
-    penalty = {"penalty/input/target": Draw(), "penalty/upstream/y": np.array(0.75)}
+    penalty: dict[str, Data] = {
+        "penalty/input/target": Draw(),
+        "penalty/upstream/y": np.array(0.75),
+    }
     yield case(
         "model/two-losses-same-logits",
         "Two losses read the same logits, which neither may overwrite with its gradient.",

@@ -57,7 +57,7 @@ def _functions() -> Iterator[Case]:
         yield _activation(name, about, [_spread((2, 67), name), NEAR_ZERO], name)
     for name in ("tanh", "sigmoid", "hard_sigmoid", *SMOOTH):
         about = "Exact zeros, the flat parts, and arguments whose exp, square or cube overflows."
-        xs = [_both_signs(sizes) for sizes in ((0, 0.75, 1.25), FLAT, FAR)]
+        xs: list[Data] = [_both_signs(sizes) for sizes in ((0, 0.75, 1.25), FLAT, FAR)]
         yield _activation(f"{name}-saturated", about, xs, name)
     xs = [_spread((3, 7), "options"), NEAR_ZERO]
     about = "The slope on the left is 0.2, as in DCGAN."

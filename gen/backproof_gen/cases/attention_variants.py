@@ -140,7 +140,10 @@ def _masks() -> Iterator[Case]:
     about = "An additive term for each score, which is not scaled and gets a gradient."
     yield attention("bias", about, (2, 3, 5, 8), {"bias": terms(2, 2, 3, 5)})
     about = "T5's: no scaling, and one bias for all samples, whose gradient is their sum."
-    given = {"query": Draw((3, 4, 16), high=0.5, bits=8), "bias": terms(1, 2, 4, 4)}
+    given: dict[str, Data] = {
+        "query": Draw((3, 4, 16), high=0.5, bits=8),
+        "bias": terms(1, 2, 4, 4),
+    }
     yield attention("bias-shared-by-samples", about, (3, 4, 4, 8), given, scale=1.0, causal=True)
     about = "One term for each key, whose gradient is summed over grouped heads and queries."
     yield attention("bias-per-key", about, (2, 3, 5, 8), {"bias": terms(2, 1, 1, 5)}, kv_heads=1)
@@ -158,7 +161,7 @@ def _scores() -> Iterator[Case]:
     yield attention("softcap", about, (2, 5, 5, 8), wide, softcap=2.0)
     about = "The scale comes before the cap, and the bias and the causal mask after it."
     given = wide | {"bias": terms(1, 2, 5, 5)}
-    more = {"softcap": 1.5, "scale": 0.25, "causal": True}
+    more: dict[str, Any] = {"softcap": 1.5, "scale": 0.25, "causal": True}
     yield attention("softcap-bias-causal", about, (2, 5, 5, 8), given, **more)
     about = "Gemma 2's cap of 50 with grouped heads and a window, on scores as large as 25."
     given = {"query": Draw((1, 6, 32), high=8 * UNIT, bits=8)}

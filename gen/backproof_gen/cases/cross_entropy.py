@@ -18,9 +18,15 @@ PLAIN, FUSED = "cross_entropy", "linear_cross_entropy"
 UPSTREAM = Draw(low=1.5, high=3)
 """Far from 1, which many kernels take for granted."""
 WEIGHTS = [0.25, 3, 0, 1.5, 0.5]
-PADDED = {"x": Draw((2, 4, 5), high=3), "target": [[4, 0, -100, -100], [1, -100, 3, 1]]}
-WEIGHTED = PADDED | {"target": [[4, 0, -100, 2], [0, -100, 3, 1]], "class_weights": WEIGHTS}
-NOTHING = {"target": np.full((2, 4), -100)}
+PADDED: dict[str, Data] = {
+    "x": Draw((2, 4, 5), high=3),
+    "target": [[4, 0, -100, -100], [1, -100, 3, 1]],
+}
+WEIGHTED: dict[str, Data] = PADDED | {
+    "target": [[4, 0, -100, 2], [0, -100, 3, 1]],
+    "class_weights": WEIGHTS,
+}
+NOTHING: dict[str, Data] = {"target": np.full((2, 4), -100)}
 IGNORE: dict[str, Any] = {"ignore_index": -100}
 
 
@@ -47,7 +53,7 @@ def loss(
 ) -> Case:
     """Two steps on new data, or one more for each of `later`, which replace some inputs."""
     id = f"loss/{op.removesuffix('_loss').replace('_', '-')}-{name}"
-    inputs = [{**first, **changes} for changes in ({}, *(later or [{}]))]
+    inputs = [first, *({**first, **changes} for changes in later)] if later else [first, first]
     return passes(id, about, op, inputs, upstream=UPSTREAM, **options)
 
 
@@ -86,7 +92,7 @@ def _plain() -> Iterator[Case]:
     about = "Each class's share of the smoothing has that class's weight."
     yield loss(PLAIN, "weighted-smoothed", about, WEIGHTED, **smoothed)
     about = "A row has its target's weight, and the mean divides by the number of targets."
-    light = WEIGHTED | {"class_weights": [w / 2 for w in WEIGHTS]}
+    light: dict[str, Data] = WEIGHTED | {"class_weights": [w / 2 for w in WEIGHTS]}
     yield loss(PLAIN, "weighted-samples", about, light, weighting="samples", **smoothed)
 
     near = draw(Draw(high=2), (4, 5), seed_of("shifted logits"))
@@ -122,8 +128,8 @@ def _plain() -> Iterator[Case]:
 
 
 def _fused() -> Iterator[Case]:
-    padded = PADDED | {"x": Draw((2, 4, 6), high=2)}
-    weighted = WEIGHTED | {"x": padded["x"]}
+    padded: dict[str, Data] = PADDED | {"x": Draw((2, 4, 6), high=2)}
+    weighted: dict[str, Data] = WEIGHTED | {"x": padded["x"]}
     head: dict[str, Any] = {"classes": 5, **IGNORE}
     about = "A language model's head: no bias, and a mean over the targets that are not ignored."
     yield loss(FUSED, "basic", about, padded, **head)
@@ -138,7 +144,7 @@ def _fused() -> Iterator[Case]:
     about = "Smoothing, with a weight for each class."
     yield loss(FUSED, "smoothed", about, weighted, label_smoothing=0.4, **head)
     about = "A row has its target's weight, and the mean divides by the number of targets."
-    light = weighted | {"class_weights": [w / 2 for w in WEIGHTS]}
+    light: dict[str, Data] = weighted | {"class_weights": [w / 2 for w in WEIGHTS]}
     yield loss(FUSED, "weighted-samples", about, light, weighting="samples", **head)
     about = "One feature, in one row and then in several."
     yield loss(FUSED, "size-1-inputs", about, _batch((1,), 3, 1), _batch((4, 1), 3, 1), classes=3)

@@ -95,7 +95,7 @@ def _binary() -> Iterator[Case]:
     zeros = [(np.abs(ZEROS), [[2, 1.5, 3], [0.5, 2.5, -1]])]
     yield _two("power-zero-base", about, "binary", zeros, function="power")
     about = "The inputs hold one constant, and then the same values, yet each has its own gradient."
-    equal = [(np.ones((2, 3)),) * 2, (ZEROS, ZEROS)]
+    equal: list[Sequence[Data]] = [(np.ones((2, 3)),) * 2, (ZEROS, ZEROS)]
     yield _two("add-equal-inputs", about, "binary", equal, function="add")
     ones = [((1, 4), (1, 4)), ((3, 1), (3, 1)), ((1,), (1, 1))]
     yield _two("binary-size-1-inputs", SIZE_1, "binary", ones, function="multiply")
@@ -136,9 +136,13 @@ def _reduce() -> Iterator[Case]:
         return Draw(shape, low=0.25, kind="positive")
 
     last, outer = {"reduced_axes": (-1,)}, {"reduced_axes": (0, 2), "keepdims": True}
-    tails, blocks = [terms(2, 67), (4, 4)], [terms(2, 3, 4), terms(3, 3, 3, 2)]
+    tails: list[Data] = [terms(2, 67), (4, 4)]
+    blocks = [terms(2, 3, 4), terms(3, 3, 3, 2)]
     peaks = [_distinct(67), _distinct(4, 4) - 1.25]
-    ties = [[[[1, 0.5], [0, 0]], [[1, 1], [0, -1]]], [[[-1, 2], [1, 1]], [[2, 0], [1, 1]]]]
+    ties: list[Data] = [
+        [[[1, 0.5], [0, 0]], [[1, 1], [0, -1]]],
+        [[[-1, 2], [1, 1]], [[2, 0], [1, 1]]],
+    ]
     rows: list[tuple[str, str, Sequence[Data], dict[str, Any]]] = [
         ("sum", "The last axis: a vector and its tail, then a square.", tails, last),
         ("mean", "The last axis: a vector and its tail, then a square.", tails, last),

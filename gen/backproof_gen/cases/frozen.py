@@ -97,7 +97,7 @@ def cases() -> Iterator[Case]:
         optimizer=ADAMW,
         steps=[step(TOKENS, learning_rate=rate) for rate in (0.5, 0.25)],
     )
-    absent = (both("first"), [], [*both("second"), "third/weight/bias"], [])
+    absent: tuple[list[str], ...] = (both("first"), [], [*both("second"), "third/weight/bias"], [])
     adamw = optimizer("adam", **ADAMW.options, step_count="weight")
     for name, rule in (("momentum", MOMENTUM), ("adamw", adamw)):
         yield case(

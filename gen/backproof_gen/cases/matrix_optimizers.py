@@ -39,6 +39,7 @@ ADAFACTOR: Rule = ADAFACTOR_KERAS | {"weight_scale": "undecayed"}
 ADAFACTOR_TORCH: Rule = ADAFACTOR | {"epsilon_placement": "floor"}
 ADAFACTOR_OPTAX: Rule = ADAFACTOR | {"relative_step": False, "factored_axes": "largest"}
 # The vector is smaller than `min_scale`, and the matrix larger.
+LARGE_EPSILON: Rule = {"epsilon": 1 / 32}
 TENSORS = {"matrix": Draw((5, 3)), "vector": Draw((6,), high=0.25)}
 
 
@@ -220,7 +221,7 @@ def _beside_others() -> Iterator[Case]:
                 node("dense", "second", units=2, bias=kind != "muon"),
             ],
             loss="mse",
-            optimizer=optimizer(**rule | {"epsilon": 1 / 32}),
+            optimizer=optimizer(**rule | LARGE_EPSILON),
             steps=[step({"first/input/x": (9, 3)}, learning_rate=rate) for rate in RATES[1:]],
         )
     for rule in (MUON_TORCH, ADAFACTOR_TORCH):

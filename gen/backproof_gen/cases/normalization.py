@@ -60,7 +60,7 @@ def _over_axes() -> Iterator[Case]:
         about = "Two axes, and then the same two behind more of size 1."
         yield _row(f"{op}/two-axes", about, (2, 3, 4), (1, 1, 3, 4), axis=(-2, -1))
         about = "The channels of an image, which is as wide as it has channels."
-        other = {"bias": op == "rms_norm"}
+        other: dict[str, Any] = {"bias": op == "rms_norm"}
         yield _row(f"{op}/channels-first", about, (2, 4, 3, 4), axis=(1,), **other)
         about = f"{EPSILON}, and a scale of `1 + w`."
         yield _row(f"{op}/zero-centered", about, (4, 6), **ZERO_CENTERED)

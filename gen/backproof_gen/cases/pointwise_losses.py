@@ -37,7 +37,10 @@ def _binary() -> Iterator[Case]:
     about = "Targets of 0 and 1: several labels, one label for 67 samples, and one element."
     yield loss(BINARY, "basic", about, batch(2, 3, 4), batch(67, 1), batch(1))
     about = "Soft targets, and a weight for each label's positive term."
-    soft = batch(4, 4) | {"target": Draw((4, 4), kind="positive"), "pos_weight": [0.25, 4, 1, 2]}
+    soft: dict[str, Data] = batch(4, 4) | {
+        "target": Draw((4, 4), kind="positive"),
+        "pos_weight": [0.25, 4, 1, 2],
+    }
     yield loss(BINARY, "pos-weight", about, soft)
     about = "Smoothing moves each target towards 1/2, however many labels there are."
     yield loss(BINARY, "smoothed", about, batch(3, 5), label_smoothing=0.3, reduction="sum")

@@ -14,7 +14,7 @@ from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
 
 PAD_1 = ((1, 1), (1, 1))
-FIRST = {"channels_first": True}
+FIRST: dict[str, Any] = {"channels_first": True}
 RESNET = {"kernel_size": (3, 3), "strides": (2, 2), "padding": PAD_1}
 SAME = {"kernel_size": (3, 4), "strides": (2, 3), "padding": "same"}
 # On 6 rows ceil mode adds a window. On 5 columns that window would start in the padding.

@@ -19,7 +19,7 @@ from backproof_gen.cases.trials import trials
 
 LINEAR = {"mode": "linear"}
 ALIGNED = LINEAR | {"coordinates": "align_corners"}
-FLOORED = {"coordinates": "asymmetric"}
+FLOORED: dict[str, Any] = {"coordinates": "asymmetric"}
 
 ROWS: list[tuple[str, str, Shape, Shape, dict[str, Any]]] = [
     ("nearest-2x", "A U-Net's upsampling in PyTorch.", (2, 3, 2, 4), (4, 8), FLOORED | FIRST),
@@ -68,8 +68,12 @@ def _networks() -> Iterator[Case]:
         ],
         steps=[
             step(
-                {"stem/input/x": (2, 24), "before/upstream/y": Draw(high=8)}
-                | {"resize/upstream/y": Draw(), "after/upstream/y": Draw(high=4)}
+                {
+                    "stem/input/x": (2, 24),
+                    "before/upstream/y": Draw(high=8),
+                    "resize/upstream/y": Draw(),
+                    "after/upstream/y": Draw(high=4),
+                }
             )
         ],
     )
@@ -89,8 +93,12 @@ def _networks() -> Iterator[Case]:
         shared=True,
         steps=[
             step(
-                {"resize/input/x": (2, 2, 4, 4), "add/upstream/y": Draw()}
-                | {"plain/input/mask": mask, "pooled/input/mask": 1 - mask}
+                {
+                    "resize/input/x": (2, 2, 4, 4),
+                    "add/upstream/y": Draw(),
+                    "plain/input/mask": mask,
+                    "pooled/input/mask": 1 - mask,
+                }
             )
         ],
     )

@@ -13,7 +13,7 @@ from backproof_gen.cases.transformers import SCALES
 
 BATCH, CLASSES = 3, 5
 IMAGES: dict[str, Data] = {"stem/input/x": (BATCH, 7, 6, 2)}
-BATCHES = IMAGES | {
+BATCHES: dict[str, Data] = IMAGES | {
     "loss/input/target": Draw((BATCH,), high=CLASSES, kind="integer"),
     "loss/upstream/y": np.array(1.0),
 }
@@ -22,7 +22,7 @@ BATCHES = IMAGES | {
 def cases() -> Iterator[Case]:
     nodes = _nodes()
     norms = [draft.node.name for draft in nodes if draft.node.op == "batch_norm"]
-    first = BATCHES | {f"{name}/input/running_mean": Draw() for name in norms}
+    first: dict[str, Data] = BATCHES | {f"{name}/input/running_mean": Draw() for name in norms}
     positive = Draw(low=0.5, high=1.5, kind="positive")
     first |= {f"{name}/input/running_variance": positive for name in norms}
     rates = [rate / 4 for rate in RATES]

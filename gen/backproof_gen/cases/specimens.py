@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from backproof import Case
 from backproof.generate.filling import Data
@@ -29,7 +29,7 @@ class Specimen:
     def declaration(self) -> Op:
         return declared(OPS, self.op, self.options)
 
-    def but(self, sizes: Mapping[str, Shape] = {}, **options: Any) -> "Specimen":
+    def but(self, sizes: Mapping[str, Shape] = {}, **options: Any) -> Self:
         return replace(self, sizes={**self.sizes, **sizes}, options={**self.options, **options})
 
     def shapes(self) -> Shapes:

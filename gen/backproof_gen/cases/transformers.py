@@ -54,7 +54,7 @@ def _trained(
     batch["loss/upstream/y"] = np.array(1.0)
     for suffix, (rule, how, count) in TRAINERS.items():
         steps = [
-            step(batch, learning_rate=rule and rate / 4, checked=number in (0, count - 1))
+            step(batch, learning_rate=rate / 4 if rule else None, checked=number in (0, count - 1))
             for number, rate in enumerate(RATES[:count])
         ]
         yield case(

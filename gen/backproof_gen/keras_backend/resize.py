@@ -33,7 +33,7 @@ def _matrix(op: Resize, n: int, m: int) -> Array:
         "align_corners": (Fraction(0), Fraction(n - 1, m - 1 or 1)),
         "asymmetric": (Fraction(0), Fraction(n, m)),
     }[op.coordinates]
-    places = [float(min(max(first + i * pitch, 0), n - 1)) for i in range(m)]
+    places = [min(max(float(first + i * pitch), 0.0), n - 1.0) for i in range(m)]
     distance = np.array(places) - np.arange(n)[:, None]
     if op.mode == "linear":
         return np.asarray(np.maximum(1 - abs(distance), 0))

@@ -49,7 +49,10 @@ def _resize(graph: Graph, layer: Any, x: Value, size: Any) -> Value:
     interpolation = getattr(layer, "interpolation", "nearest")
     if interpolation not in _MODES:
         raise Lacking(f"interpolation={interpolation!r}")
-    options = {"mode": _MODES[interpolation], "channels_first": _channels_first(layer)}
+    options: dict[str, Any] = {
+        "mode": _MODES[interpolation],
+        "channels_first": _channels_first(layer),
+    }
     return graph.add(layer.name, "resize", {"x": x}, size=size, **options)
 
 

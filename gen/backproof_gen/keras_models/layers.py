@@ -140,7 +140,11 @@ def get_item(graph: Graph, layer: Any, x: Value, key: Any) -> Value:
     for axis, part in enumerate(parts):
         taken = slice(part, part + 1 or None) if isinstance(part, int) else part
         if taken != slice(None):
-            bounds = {"start": taken.start, "stop": taken.stop, "step": taken.step or 1}
+            bounds: dict[str, Any] = {
+                "start": taken.start,
+                "stop": taken.stop,
+                "step": taken.step or 1,
+            }
             x = graph.add(layer.name, "slice", {"x": x}, axis=axis, **bounds)
     if dropped := {axis for axis, part in enumerate(parts) if isinstance(part, int)}:
 

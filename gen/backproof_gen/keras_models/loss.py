@@ -123,4 +123,5 @@ def target_of(loss: Loss, label: Array, origin: str) -> Array:
 
 def class_numbers(loss: Loss, label: Array) -> Array:
     """An ignored class has a row of zeros."""
-    return np.where(label.any(-1), label.argmax(-1), loss.options.get("ignore_index", 0))
+    ignored = loss.options.get("ignore_index", 0)
+    return np.asarray(np.where(label.any(-1), label.argmax(-1), ignored))

@@ -69,8 +69,8 @@ def _reduce(function: str, graph: Graph, layer: Any, x: Value) -> Value:
     axes = [axis % len(x.shape) for axis in keras.tree.flatten(layer.axis or 0)]
     if 0 in axes:
         raise Lacking("a reduction over the batch")
-    options = {"function": function, "reduced_axes": axes, "keepdims": bool(layer.keepdims)}
-    return graph.add(layer.name, "reduce", {"x": x}, **options)
+    options: dict[str, Any] = {"reduced_axes": axes, "keepdims": bool(layer.keepdims)}
+    return graph.add(layer.name, "reduce", {"x": x}, function=function, **options)
 
 
 def concatenate(graph: Graph, layer: Any, values: list[Value]) -> Value:

@@ -16,7 +16,7 @@ from backproof_gen.keras_models.graph import Graph
 
 def fed(graph: Graph, feed: Mapping[str, Any]) -> Tensors:
     """The model's inputs under the names of the ports that read them, and the constants."""
-    tensors = {}
+    tensors: Tensors = {}
     for name, draft in graph.nodes.items():
         tensors |= qualify(draft.constants, name, "input")
         for port, value in draft.inputs.items():

@@ -23,5 +23,5 @@ def recipes() -> Iterator[Recipe]:
     edged = {"/grad/*": Pattern(low=0.25, edges=(0,))}
     for name, placement in (("adafactor", "floor"), ("adafactor-added", "added")):
         about = "Means of up to 32,769 terms, of which those at the edges of tiles are larger."
-        options = ADAFACTOR | {"epsilon_placement": placement}
+        options: dict[str, Any] = ADAFACTOR | {"epsilon_placement": placement}
         yield rule(name, about, tensors, "adafactor", patterns=edged, **options)

@@ -32,7 +32,7 @@ class NoisyArithmetic(Arithmetic):
         return self.round(np.take(np.cumsum(x, axis), -1, axis) if x.size else x.sum(axis))
 
     def wide(self, x: Array) -> Array:
-        return x + x * self._fast_error(x)
+        return np.asarray(x + x * self._fast_error(x))
 
     def telescoped(self, x: Array, *terms: Array, rounded: bool = False) -> Array:
         error = chunk_sums(*terms, power=1) / 4
@@ -147,7 +147,7 @@ class RoundedAngles(Jittered):
     """
 
     def angle(self, z: Array) -> Array:
-        return z + z * self._fast_error(z)
+        return np.asarray(z + z * self._fast_error(z))
 
 
 def exact_inputs(case: Case) -> set[str]:

@@ -68,7 +68,7 @@ def gelu_tanh(fp: Arithmetic) -> Activation:
     def slope(z: Array, y: Array) -> Array:
         z = np.clip(z, -FLAT, FLAT)
         t = tanh(z)
-        return (1 + t) / 2 + z * (1 - t * t) / 2 * c * (1 + 3 * a * z * z)
+        return np.asarray((1 + t) / 2 + z * (1 - t * t) / 2 * c * (1 + 3 * a * z * z))
 
     return Activation(lambda z: fp.round(z * (1 + tanh(z)) / 2), slope)
 
@@ -76,7 +76,7 @@ def gelu_tanh(fp: Arithmetic) -> Activation:
 def silu(fp: Arithmetic) -> Activation:
     def slope(z: Array, y: Array) -> Array:
         s = fp.sigmoid(z)
-        return s + z * s * (1 - s)
+        return np.asarray(s + z * s * (1 - s))
 
     return Activation(lambda z: fp.round(z * fp.sigmoid(z)), slope)
 

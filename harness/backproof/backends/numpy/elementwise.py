@@ -113,7 +113,7 @@ class Reduce(NumpyLayer[elementwise.Reduce]):
         if self.op.function == "sum":
             return np.ones_like(terms)
         if self.op.function == "mean":
-            return np.ones_like(terms) / terms.shape[-1]
+            return np.asarray(np.ones_like(terms) / terms.shape[-1])
         ranked = self.fp.compared(terms)
         largest = ranked == ranked.max(-1, keepdims=True)
         if self.op.ties == "first":

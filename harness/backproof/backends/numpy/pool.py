@@ -72,7 +72,7 @@ class Pool(NumpyLayer[pool.Pool]):
 
     def scatter(self, dx: Array, positions: Array, terms: Array) -> None:
         """A position that lies in several windows gets a term from each."""
-        np.add.at(dx, (..., positions), terms)
+        np.add.at(dx, (..., positions), terms)  # type: ignore[arg-type]
 
     def backward(self, upstream: Tensors) -> Tensors:
         dy = upstream["y"] if self.op.channels_first else np.moveaxis(upstream["y"], -1, 1)

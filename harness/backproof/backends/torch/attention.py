@@ -1,5 +1,7 @@
 """Pair scores, on `scaled_dot_product_attention` and `torch.nn.Bilinear`."""
 
+from typing import Any
+
 import torch
 from torch.nn import functional
 
@@ -25,10 +27,8 @@ class Attention(TorchLayer):
             mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
         if "sinks" in inputs:  # A sink is one more key, of zeros, whose bias is the sink.
             key, value = (functional.pad(x, (0, 0, 0, 1)) for x in (key, value))
-            columns = (
-                x.expand(*query.shape[:3], -1) for x in (mask, inputs["sinks"][:, None, None])
-            )
-            mask = torch.cat(list(columns), -1)
+            columns: list[Any] = [mask, inputs["sinks"][:, None, None]]
+            mask = torch.cat([x.expand(*query.shape[:3], -1) for x in columns], -1)
         if op.softcap:
             y = self.capped(query, key, value, mask, op.softcap)
         else:
