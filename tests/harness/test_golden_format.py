@@ -102,13 +102,16 @@ def test_bytes_do_not_depend_on_the_process_that_built_the_case():
 
 def test_bytes_do_not_depend_on_the_time_or_the_library():
     body = pack({f"n{n}": np.arange(n + 1.0) for n in range(20)})
-    assert hashlib.sha256(body).hexdigest().startswith("937461c67d0b19ee")
+    assert hashlib.sha256(body).hexdigest().startswith("5e7e6e28d54f9ae2")
 
 
 @pytest.mark.parametrize("id", [ID, "gru/infer-twice", "optimizer/adam-long"])
 def test_a_stored_golden_encodes_to_its_own_datasets(suite, id):
-    with h5py.File(suite.path(id)) as old, h5py.File(io.BytesIO(encode(suite.load(id)))) as new:
-        assert_same(*({name: file[name][()] for name in file} for file in (old, new)))
+    golden = suite.load(id)
+    with h5py.File(suite.path(id)) as old, h5py.File(io.BytesIO(data := encode(golden))) as new:
+        # The spec gains the defaults of options that are younger than the file.
+        assert_same(*({k: file[k][()] for k in file if k != "spec"} for file in (old, new)))
+    assert spec_of(decode(data).case) == spec_of(golden.case)
 
 
 def test_expected_tensors_come_in_the_order_of_their_computation(data):

@@ -26,7 +26,7 @@ _NUMBERS: dict[bytes, np.dtype[Any]] = {
     bytes.fromhex("100000000100000000000800"): np.dtype("u1"),
 }
 _HEADER = re.compile(
-    rb"OHDR\x02\x01..\x01..\x00\x02(?P<rank>.)\x01\x01(?P<sizes>(?:.{16}){1,16}?)"
+    rb"OHDR\x02(?:\x00.|\x01..)\x01..\x00\x02(?P<rank>.)\x01\x01(?P<sizes>(?:.{16}){1,16}?)"
     rb"\x03.\x00\x01(?P<type>.{12}|.{20})\x05\x02\x00\x01..\x08\x12\x00\x00\x03\x01(?P<place>.{16})",
     re.DOTALL,
 )
@@ -36,18 +36,24 @@ EMPTY_LIMIT = 1 << 24
 
 
 def pack(arrays: Mapping[str, Array]) -> memoryview:
-    """Bounds v108 and no timestamps give the same bytes with every version of the library."""
+    """HDF5 pads each dataset's header, by a quarter of a small golden in all, but not a copy's."""
     buffer = io.BytesIO()
+    with _create(io.BytesIO(), b"padded") as padded, _create(buffer, b"golden") as file:
+        for name, value in arrays.items():
+            padded.create_dataset(name, data=value, track_times=False)
+            padded.copy(name, file)
+    return buffer.getbuffer()
+
+
+def _create(buffer: io.BytesIO, name: bytes) -> h5py.File:
+    """Bounds v108 and no timestamps give the same bytes with every version of the library."""
     # `h5py.File` alone would stamp the root group with the time.
     creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
     creation.set_obj_track_times(False)
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_libver_bounds(h5py.h5f.LIBVER_V18, h5py.h5f.LIBVER_V18)
     access.set_fileobj_driver(h5py.h5fd.fileobj_driver, buffer)
-    with h5py.File(h5py.h5f.create(b"golden", fcpl=creation, fapl=access)) as file:
-        for name, value in arrays.items():
-            file.create_dataset(name, data=value, track_times=False)
-    return buffer.getbuffer()
+    return h5py.File(h5py.h5f.create(name, fcpl=creation, fapl=access))
 
 
 class Datasets:
