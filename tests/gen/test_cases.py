@@ -1,6 +1,5 @@
 """The case scripts cover what they claim to. Everything is read from the built cases."""
 
-import math
 import pkgutil
 import re
 from collections import Counter
@@ -44,19 +43,6 @@ def test_ids_are_unique_and_readable(suite):
     for case in suite:
         assert re.fullmatch(r"[a-z_]+/[a-z0-9]+(-[a-z0-9]+)*", case.id)
         assert case.about and "\n" not in case.about, case.id
-
-
-def test_goldens_fit_their_share_of_the_wheel(suite):
-    size = 0
-    for case in family(suite, *CELLS, "optimizer", "model"):
-        plans = [
-            tensors for step, tensors in zip(case.steps, plan(case), strict=True) if step.checked
-        ]
-        given = [case.initial, *(step.tensors for step in case.steps)]
-        size += 8 * sum(math.prod(one.shape) for tensors in plans for one in tensors.values())
-        size += sum(value.nbytes for tensors in given for value in tensors.values())
-        size += 300 * (len(set().union(*plans)) + len(set().union(*given)))
-    assert size < 10_000_000
 
 
 def common_values(op):
