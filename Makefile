@@ -6,7 +6,9 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-FRAMEWORKS := $(basename $(notdir $(wildcard tests/baselines/*.toml)))
+FRAMEWORKS := $(filter-out torch-compile,$(basename $(notdir $(wildcard tests/baselines/*.toml))))
+# torch-compile takes seconds to compile each case, so it gets only these, in float32.
+COMPILED := 'model/*-gradients'
 REPORTS := $(FRAMEWORKS:%=build/matrix/%.json)
 
 .PHONY: check test matrix lint unit record docs bench $(REPORTS)

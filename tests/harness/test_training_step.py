@@ -15,7 +15,7 @@ from backproof.generate.authoring import case, node, optimizer, step
 from backproof.generate.drawing import Draw
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
-from backproof.model.features import features_of
+from backproof.model.features import as_sent, features_of
 from backproof.model.plan import plan
 from backproof.system.errors import InvalidCase
 
@@ -54,6 +54,12 @@ def test_a_backend_is_sent_the_case_only_if_it_names_the_feature(feature):
     assert (done.status, done.message.partition(". ")[0]) == ("unsupported", f"needs {feature}")
     backend.supported_features = (feature,)
     assert replay(backend, USES[feature], "float32").status is None
+
+
+def test_a_glob_that_names_an_options_value_keeps_the_option():
+    counted = model(optimizer=optimizer("adam", step_count="optimizer"))
+    sent = as_sent(counted, ("*.step_count=optimizer",))
+    assert sent.optimizer.options["step_count"] == "optimizer"
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,7 @@ def as_sent(case: Case, supported: Collection[str]) -> Case:
             if is_original(kind, name)
             or any(glob.startswith(f"{kind}.{name}=") for glob in supported)
             or named(f"{kind}.{name}")
+            or named(f"{kind}.{name}={value}")
         }
         return replace(part, options=options)
 

@@ -53,7 +53,34 @@ class TorchBackend(OpBackend):
     version = f"PyTorch {torch.__version__}"
     implementation: Implementation = "single"
     graph_run: type[GraphRun] = GraphRun
-    supported_features = (*ARRAY_FEATURES, "*")
+    supported_features = (
+        *ARRAY_FEATURES,
+        "case.frozen",
+        "case.masters",
+        "case.tied",
+        "step.accumulate",
+        "step.no_grad",
+        "*.activation=elu",
+        "*.activation=gelu",
+        "*.activation=gelu_tanh",
+        "*.activation=leaky_relu",
+        "*.activation=silu",
+        "*.activation=softplus",
+        "*.growth_interval",
+        "*.loss_scale",
+        "*.step_count=optimizer",
+        "*.step_count=weight",
+        "attention.alignment=bottom_right",
+        "attention.alignment=top_left",
+        "attention.bias",
+        "attention.boundaries",
+        "attention.kv_heads",
+        "attention.mask",
+        "attention.scale",
+        "attention.sinks",
+        "attention.softcap",
+        "attention.window",
+    )
 
     ops: Mapping[str, type[TorchLayer]] = {
         "rnn": recurrent.RNN,
