@@ -57,9 +57,9 @@ def test_a_backend_is_sent_the_case_only_if_it_names_the_feature(feature):
 
 
 def test_a_glob_that_names_an_options_value_keeps_the_option():
-    counted = model(optimizer=optimizer("adam", step_count="optimizer"))
-    sent = as_sent(counted, ("*.step_count=optimizer",))
-    assert sent.optimizer.options["step_count"] == "optimizer"
+    rule = optimizer("adam", beta1=0.5, beta2=0.5, epsilon=0.5, step_count="weight")
+    sent = as_sent(model(optimizer=rule), ("*.step_count=weight",))
+    assert sent.optimizer.options["step_count"] == "weight"
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,6 @@ class TorchBackend(OpBackend):
         "*.activation=softplus",
         "*.growth_interval",
         "*.loss_scale",
-        "*.step_count=optimizer",
         "*.step_count=weight",
         "attention.alignment=bottom_right",
         "attention.alignment=top_left",
