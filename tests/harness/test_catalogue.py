@@ -2,14 +2,17 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 
-from backproof.faults import CATALOGUE, FAULTS
+from backproof.faults import CATALOGUE, FAULTS, LARGE_FAULTS
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 from backproof.tensors.dtypes import DTYPES
 
+ROOT = Path(__file__).parents[2]
+SURVEY = ROOT.parent / "shared/FAULTS.md"
 REPORTED = [
     "rnn-dh-carry-accumulated",
     "rnn-weight-grads-not-cleared",
@@ -82,6 +85,16 @@ def test_every_reported_bug_is_there():
     assert [id for id in REPORTED if id not in FAULTS] == []
     cited = r"https://\S+|\S+/\S+@[0-9a-f]{40}\S*|.+, reproduced"
     assert [id for id in REPORTED if not re.fullmatch(cited, FAULTS[id].source)] == []
+
+
+@pytest.mark.skipif(not SURVEY.exists(), reason="the survey of recent reports is not here")
+def test_each_recent_report_is_cited_by_a_fault_or_listed_in_the_manual():
+    reports = set(re.findall(r"^\| [NT]\d\d \|.*\| (https://\S+) \|$", SURVEY.read_text(), re.M))
+    cited = {word for fault in (FAULTS | LARGE_FAULTS).values() for word in fault.source.split()}
+    manual = (ROOT / "docs/power.md").read_text()
+    assert reports - cited == set(re.findall(r"\((https://\S+)\)", manual)) & reports
+    assert f"{len(reports & cited)} of {len(reports)} reports" in manual
+    assert len(reports & cited) >= 36
 
 
 def test_each_fault_has_its_own_texts():

@@ -12,7 +12,7 @@ from backproof.backends.numpy.dense import Dense
 from backproof.backends.numpy.optimizers import Adam
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
-from backproof.faults import LARGE_FAULTS
+from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
 
@@ -24,31 +24,6 @@ def having(**parts):
     backend.arithmetic = parts.pop("arithmetic", Arithmetic)
     backend.ops, backend.optimizers = {**backend.ops, **parts}, {**backend.optimizers, **parts}
     return backend
-
-
-def masked(queries, keys, seen):
-    class Masked(Attention):
-        def visible(self, inputs):
-            mask = super().visible(inputs).copy()
-            mask[..., queries, keys] = seen
-            return mask
-
-    return having(attention=Masked)
-
-
-class KeysMissLastQueries(Attention):
-    def backward(self, upstream):
-        right, whole = super().backward(upstream), self.p.shape[-1] // 128 * 128
-        self.q = self.q * (np.arange(self.q.shape[2]) < whole)[:, None]
-        right["key"][:, :whole] = super().backward(upstream)["key"][:, :whole]
-        return right
-
-
-class ValuesMissLastQuery(Attention):
-    def backward(self, upstream):
-        dy = self.split(upstream["y"])
-        dvalue = self.share_back(self.p[..., :-1, :].mT @ dy[..., :-1, :])
-        return super().backward(upstream) | {"value": dvalue}
 
 
 class LastTermDropped(Dense):
@@ -63,18 +38,31 @@ class FirstTensorsOnly(Adam):
         return super().step(gradients, learning_rate)
 
 
-BUGS = {
-    "a tile's last key is dropped in later tiles": masked(slice(128, None), 127, False),
-    "the last query does not see its own key": masked(-1, -1, False),
-    "one later key leaks at a tile's end": masked(255, 256, True),
-    "the keys' gradient misses the last tile of queries": having(attention=KeysMissLastQueries),
-    "the values' gradient misses the last query": having(attention=ValuesMissLastQuery),
+ATTENTION = [f"attention/big-{name}" for name in ("grouped-64x515", "grouped-128x1031", "peaked")]
+NORMS = ["layer_norm/big-4163", "layer_norm/big-mean-771", "rms_norm/big-4163"]
+LOSSES = ["loss/big-cross-entropy-32003", "loss/big-cross-entropy-smoothed-32003"]
+SUBTLE = {
+    "attention-last-key-of-tile-dropped": ATTENTION,
+    "attention-last-query-misses-last-key": ATTENTION,
+    "attention-key-leaks-across-tiles": ATTENTION,
+    "attention-key-gradient-misses-last-tile": ATTENTION,
+    "attention-value-gradient-misses-last-query": ATTENTION,
+    "norm-variance-misses-tail": NORMS,
+    "norm-dx-lacks-variance-term": NORMS,
+    "norm-dx-lacks-mean-term": NORMS[:2],
+    "norm-scale-gradient-misses-last-row": NORMS,
+    "cross-entropy-last-block-dropped": LOSSES,
+    "cross-entropy-gradient-lacks-softmax": LOSSES,
+    "cross-entropy-last-block-not-written": LOSSES,
+    # Over a real vocabulary, the missing s / classes is below the floor of the tolerance.
+    "cross-entropy-gradient-not-smoothed": ["loss/cross-entropy-smoothed"],
+    "product-tail-dropped": ["dense/big-odd-sizes"],
 }
+"""The bugs that docs/power.md counts in bfloat16, each with the cases that must catch it."""
 PLANTED = [
     *(
-        pytest.param(backend, f"attention/big-{case}", id=f"{name}-{case}")
-        for case in ("grouped-64x515", "grouped-128x1031", "peaked")
-        for name, backend in BUGS.items()
+        pytest.param((FAULTS | LARGE_FAULTS)[id].backend(), case, id=f"{id}-{case}")
+        for case, id in sorted((case, id) for id, cases in SUBTLE.items() for case in cases)
     ),
     (having(dense=LastTermDropped), "dense/big-odd-sizes"),
     (having(dense=LastTermDropped), "dense/big-50257-features"),
@@ -95,6 +83,22 @@ CAUGHT_BY = {
     "attention-last-tile-unmasked": "attention/big-128x257",
     "attention-query-gradient-stops-at-first-tile": TILED,
     "attention-value-gradient-columns-lost": "attention/big-narrow-values",
+    "attention-last-key-of-tile-dropped": TILED,
+    "attention-last-query-misses-last-key": TILED,
+    "attention-key-leaks-across-tiles": TILED,
+    "attention-key-gradient-misses-last-tile": TILED,
+    "attention-value-gradient-misses-last-query": TILED,
+    "norm-scale-gradient-misses-last-row": "layer_norm/big-mean-771",
+    "cross-entropy-last-block-dropped": "loss/big-cross-entropy-32003",
+    "cross-entropy-last-block-not-written": "loss/big-cross-entropy-32003",
+    "dense-input-gradient-stops-at-15-bits": "dense/big-50257-units",
+    "conv-replicate-padding-stops-at-16-bits": "conv/big-replicate-65537",
+    "max-ties-counted-in-float16": "elementwise/big-max-ties-70000",
+    "reduction-summed-in-16-bits": "elementwise/big-mean-70000",
+    "average-pool-summed-in-16-bits": "pool/big-sum-positions",
+    "max-pool-positions-wrap-at-16-bits": "pool/big-positions-66564",
+    "resize-positions-in-16-bits": "resize/big-deeplab",
+    "scan-state-gradient-in-16-bits": "scan/big-gla-sum-2051",
 }
 
 
@@ -120,7 +124,9 @@ def finding(suite, backend, case, dtype):
 
 @pytest.mark.parametrize("id", LARGE_FAULTS)
 def test_each_fault_of_size_is_caught_and_named(suite, id):
-    assert finding(suite, LARGE_FAULTS[id].backend(), CAUGHT_BY[id], "bfloat16").title == id
+    fault = LARGE_FAULTS[id]
+    dtype = "bfloat16" if "bfloat16" in fault.dtypes else "float16"
+    assert finding(suite, fault.backend(), CAUGHT_BY[id], dtype).title == id
 
 
 def test_shrinking_finds_the_size_at_which_a_bug_starts(suite):

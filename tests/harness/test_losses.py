@@ -1,4 +1,4 @@
-"""The loss ops refuse what means nothing, and bfloat16 alone catches the bugs of fused kernels."""
+"""The loss ops refuse what means nothing, and their goldens pass kernels that are right."""
 
 from functools import lru_cache
 
@@ -7,7 +7,6 @@ import pytest
 
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.cross_entropy import CrossEntropy
-from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.generate.authoring import case, node, step
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
@@ -46,49 +45,15 @@ def test_an_ignored_index_may_lie_past_the_last_class():
     assert found["cross_entropy/output/y"] == pytest.approx(np.log(3))
 
 
-class NoSoftmaxTerm(CrossEntropy):
-    def slopes(self, p):
-        return super().slopes(p * 0)
-
-
-class TailNotWritten(CrossEntropy):
-    def slopes(self, p):
-        return super().slopes(p * (np.arange(p.shape[-1]) < p.shape[-1] // 1024 * 1024))
-
-
 def having(layer):
     backend = NumpyBackend()
     backend.ops = {**backend.ops, "cross_entropy": layer}
     return backend
 
 
-BUGS = {
-    "logsumexp misses the tail": LARGE_FAULTS["cross-entropy-last-block-dropped"].backend(),
-    "the gradient has no softmax term": having(NoSoftmaxTerm),
-    "the gradient's tail is not written": having(TailNotWritten),
-}
-PLANTED = [
-    *(
-        pytest.param(backend, f"loss/big-cross-entropy-{name}", id=f"{bug}-{name}")
-        for name in ("32003", "smoothed-32003")
-        for bug, backend in BUGS.items()
-    ),
-    # Over a real vocabulary, the missing s / classes is below the floor of any tolerance.
-    (FAULTS["cross-entropy-gradient-not-smoothed"].backend(), "loss/cross-entropy-smoothed"),
-    (FAULTS["broadcast-upstream-read-as-contiguous"].backend(), "loss/cross-entropy-broadcast"),
-]
-
-
 @pytest.fixture(scope="module")
 def load(suite):
     return lru_cache(maxsize=2)(suite.load)
-
-
-@pytest.mark.parametrize(("backend", "id"), PLANTED)
-def test_a_bug_of_cross_entropy_is_caught_in_bfloat16(load, backend, id):
-    golden = load(id)
-    result = judge(golden, replay(backend, golden.case, "bfloat16"), "bfloat16")
-    assert ("bfloat16" in golden.dtypes, result.status, result.worst > 1.5) == (True, "fail", True)
 
 
 class Online(CrossEntropy):

@@ -1,4 +1,4 @@
-"""What the goldens of normalisation cannot show: refusals, and what bfloat16 alone catches."""
+"""What the goldens of normalisation cannot show: refusals, and the room left for right kernels."""
 
 import re
 from functools import cache
@@ -8,8 +8,6 @@ import pytest
 
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
-from backproof.backends.numpy.normalization import LayerNorm, RMSNorm
-from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.generate.authoring import case, node, step
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
@@ -36,33 +34,6 @@ def test_what_means_nothing_is_refused(op, x, options, message):
         case("a/b", nodes=[node(op, **options)], steps=[step({f"{op}/input/x": x}, mode="infer")])
 
 
-class LastRowMissed(LayerNorm):
-    def weight_gradient(self, name, terms):
-        return super().weight_gradient(name, terms[:-1] if name == "scale" else terms)
-
-
-class LastRowMissedByRMS(LastRowMissed, RMSNorm):
-    pass
-
-
-class MissingLastRow(NumpyBackend):
-    ops = {**NumpyBackend.ops, "layer_norm": LastRowMissed, "rms_norm": LastRowMissedByRMS}
-
-
-BUGS = {
-    "statistics miss the tail": LARGE_FAULTS["norm-variance-misses-tail"].backend,
-    "dx lacks the variance term": FAULTS["norm-dx-lacks-variance-term"].backend,
-    "dx lacks the mean term": FAULTS["norm-dx-lacks-mean-term"].backend,
-    "the scale's gradient misses the last row": MissingLastRow,
-}
-PLANTED = [
-    (bug, id)
-    for id in ("layer_norm/big-4163", "layer_norm/big-mean-771", "rms_norm/big-4163")
-    for bug in BUGS
-    if not ("mean term" in bug and id.startswith("rms"))
-]
-
-
 @pytest.fixture(scope="module")
 def run(suite):
     load = cache(suite.load)
@@ -71,12 +42,6 @@ def run(suite):
         return judge(load(id), replay(backend, load(id).case, dtype), dtype)
 
     return result
-
-
-@pytest.mark.parametrize(("bug", "id"), PLANTED)
-def test_bfloat16_alone_catches_a_bug_in_a_long_row(run, bug, id):
-    result = run(BUGS[bug](), id, "bfloat16")
-    assert (result.status, result.worst > 1.5) == ("fail", True)
 
 
 class OneTermAtATime(Arithmetic):

@@ -31,6 +31,8 @@ class Failure:
     golden: Golden
     replay: Replay
     scope: Scope
+    planted: str | None = None
+    """In an audit, the id of the fault whose replay this is, which need not be made again."""
 
     @cached_property
     def given(self) -> list[tuple[Target, Array]]:
@@ -95,12 +97,13 @@ class Evidence:
     """For those of `others` that have wrong numbers, why studying them went wrong."""
     large: dict[tuple[Phase, str], list[tuple[Size, Result]]] = field(default_factory=dict)
     """Large cases with wrong numbers, which are not kept, by the pass and op that goes wrong."""
+    planted: str | None = None
     _bytes: int = 0
     _goldens: dict[str, Golden] = field(default_factory=dict)
 
     def add_failure(self, result: Result, golden: Golden, replay: Replay) -> None:
         """Never raises: the result stands, whatever becomes of its diagnosis."""
-        failure = Failure(result, golden, replay, self.scope)
+        failure = Failure(result, golden, replay, self.scope, self.planted)
         try:
             if result.status == "fail" and golden.recipe and failure.first:
                 place = failure.phase, failure.subject

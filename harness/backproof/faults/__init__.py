@@ -6,6 +6,7 @@ from backproof.faults import (
     attention,
     attention_gradients,
     attention_masks,
+    attention_tiles,
     backpropagation,
     convolution,
     elementwise,
@@ -72,6 +73,7 @@ CATALOGUE: tuple[Fault, ...] = (
 _LARGE = (
     *sizes.FAULTS,
     *attention_gradients.LARGE_FAULTS,
+    *attention_tiles.FAULTS,
     *elementwise.LARGE_FAULTS,
     *losses.LARGE_FAULTS,
     *normalization_sizes.FAULTS,

@@ -91,7 +91,8 @@ FAULTS = (
         id="broadcast-upstream-read-as-contiguous",
         explanation="An upstream gradient with a stride of 0 is read as if it were contiguous.",
         hint="The gradient of a sum is one number, expanded. Index by its strides, or copy it.",
-        source="https://github.com/pytorch/pytorch/issues/180201",
+        source="https://github.com/pytorch/pytorch/issues/180201 and "
+        "https://github.com/ROCm/TransformerEngine/pull/623",
         applies=_broadcasts_upstream,
         backend=_storing(ReadAsContiguous),
     ),

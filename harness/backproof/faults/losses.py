@@ -52,6 +52,17 @@ class GradientNotSmoothed(CrossEntropy):
         return super().slopes(p) + self.spread
 
 
+class NoSoftmaxTerm(CrossEntropy):
+    def slopes(self, p: Array) -> Array:
+        return super().slopes(p * 0)
+
+
+class LastBlockNotWritten(CrossEntropy):
+    def slopes(self, p: Array) -> Array:
+        classes = p.shape[-1]
+        return super().slopes(p * (np.arange(classes) < (classes // BLOCK * BLOCK or classes)))
+
+
 class LastBlockDropped(CrossEntropy):
     def logsumexp(self, x: Array) -> Array:
         return super().logsumexp(x[..., : x.shape[-1] // BLOCK * BLOCK or None])
@@ -153,6 +164,12 @@ FAULTS = (
         **injecting(SoftmaxLeftInIgnoredRows, ENTROPY, _ignores, backward=True),
     ),
     Fault(
+        id="cross-entropy-gradient-lacks-softmax",
+        explanation="The gradient has the target's term only, as if the log-sum-exp were constant.",
+        hint="dx = softmax(x) - one_hot, so every class gets a gradient.",
+        **injecting(NoSoftmaxTerm, ENTROPY, backward=True),
+    ),
+    Fault(
         id="cross-entropy-gradient-not-smoothed",
         explanation="The gradient lacks the share of the target that smoothing gives every class.",
         hint="dx = softmax(x) - (1 - s) * one_hot - s / classes.",
@@ -204,5 +221,11 @@ LARGE_FAULTS = (
         explanation="The softmax's sum leaves out the last classes, which fill no block of 1,024.",
         hint="Round the number of blocks up, and load minus infinity past the last class.",
         **injecting(LastBlockDropped, ENTROPY),
+    ),
+    Fault(
+        id="cross-entropy-last-block-not-written",
+        explanation="The gradient lacks the softmax of the classes that fill no block of 1,024.",
+        hint="In the backward loop, round the number of blocks up and mask the last one's stores.",
+        **injecting(LastBlockNotWritten, ENTROPY, backward=True),
     ),
 )

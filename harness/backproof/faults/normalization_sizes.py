@@ -31,6 +31,12 @@ class SplitSumLost(LayerNorm):
         return gradient * (name != "scale" or terms.size <= TILE * gradient.size)
 
 
+class LastRowMissed(LayerNorm):
+    def weight_gradient(self, name: str, terms: Array) -> Array:
+        cut = name == "scale" and len(terms) > TILE
+        return super().weight_gradient(name, terms[:-1] if cut else terms)
+
+
 class LastGroupCut(GroupNorm):
     def weight_gradient(self, name: str, terms: Array) -> Array:
         rows = terms.reshape(-1, *terms.shape[2:]).copy()
@@ -60,6 +66,14 @@ FAULTS = (
         hint="Copy the sum into the output, which may be a view, instead of rebinding its name.",
         source="https://github.com/pytorch/pytorch/issues/193061",
         **injecting(SplitSumLost, ops.LayerNorm, lambda op: op.scale, backward=True),
+    ),
+    Fault(
+        id="norm-scale-gradient-misses-last-row",
+        explanation="With several blocks of rows, the scale's gradient leaves out the last row.",
+        hint="When the rows are divided among blocks, give the remainder to one of them.",
+        **injecting(
+            LastRowMissed, ops.LayerNorm, lambda op: op.scale and op.axis == (-1,), backward=True
+        ),
     ),
     Fault(
         id="group-norm-one-scale-gradient-incomplete",

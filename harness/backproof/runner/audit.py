@@ -71,7 +71,8 @@ class Auditor:
 
     def audit(self, id: str, on_large: Sequence[Result] = ()) -> Audited:
         fault = ALL_FAULTS[id]
-        dtypes, evidence, results = self._dtypes(fault), Evidence(self.suite), list(on_large)
+        dtypes, results = self._dtypes(fault), list(on_large)
+        evidence = Evidence(self.suite, planted=id)
         for golden in map(self.suite.load, self.ids):
             for result, faulty in self._try(fault, golden):
                 results += [result] if faulty else []
