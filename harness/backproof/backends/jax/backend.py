@@ -28,6 +28,7 @@ from backproof.backends.jax import (
     weightless,
 )
 from backproof.backends.jax.compiler import EFFORTS, limit_mappings
+from backproof.backends.jax.features import FEATURES
 from backproof.backends.jax.mesh import Devices, request_devices
 from backproof.backends.jax.optimizers import RULES
 from backproof.backends.jax.updater import OptaxUpdater
@@ -36,7 +37,6 @@ from backproof.interface.tables import entry
 from backproof.interface.updater import Updater
 from backproof.interface.walk import Named, within
 from backproof.model.case import Case
-from backproof.model.features import ARRAY_FEATURES
 from backproof.model.options import op_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
@@ -110,7 +110,7 @@ class JaxBackend(AutogradBackend):
     """
 
     version = f"JAX {jax.__version__}, Flax {flax.__version__}, optax {optax.__version__}"
-    supported_features = (*ARRAY_FEATURES, "*")
+    supported_features = FEATURES
     ops = {name: partial(_apply, function) for name, function in FUNCTIONS.items()}
     optimizers = dict.fromkeys(RULES, OptaxUpdater)
     losses = {
