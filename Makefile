@@ -8,7 +8,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 FRAMEWORKS := $(filter-out torch-compile,$(basename $(notdir $(wildcard tests/baselines/*.toml))))
 # torch-compile takes seconds to compile each case, so it gets only these, in float32.
-COMPILED := 'model/*-gradients'
+COMPILED := 'model/*-gradients' activation/gelu-tanh attention/grouped-causal batch_norm/running-stats \
+	elementwise/divide-broadcasting group_norm/basic layer_norm/basic loss/cross-entropy-ignored \
+	moe/basic pool/max-resnet resize/linear-half-pixel rms_norm/basic rope/interleaved \
+	scan/gated-linear-attention-basic
 REPORTS := $(FRAMEWORKS:%=build/matrix/%.json)
 
 .PHONY: check test matrix lint unit record docs bench $(REPORTS)
@@ -23,6 +26,7 @@ test: lint
 # Every case in every dtype on every framework, and every golden recorded again. Takes -j 2.
 matrix: $(REPORTS)
 	$(BIN)/backproof check torch --dtype all --option mode=graph --baseline tests/baselines/torch.toml
+	$(BIN)/backproof check torch-compile $(COMPILED) --timeout 600 --baseline tests/baselines/torch-compile.toml
 	$(BIN)/backproof record --check --large
 	$(BIN)/backproof audit --large
 	$(BIN)/python tests/benchmarks/support.py $(REPORTS) > docs/support.md

@@ -72,6 +72,7 @@ RUNS = [
     # These two differ from `torch` only in their optimizers.
     ("torch-foreach", lambda: ["optimizer"]),
     ("torch-fused", lambda: ["optimizer", "--dtype=all"]),
+    ("torch-compile", lambda: ["rope/interleaved", "loss/cross-entropy-ignored", "lstm/basic"]),
     ("jax", lambda: cover("jax")),
     ("jax", lambda: ["--quick", "--dtype=float64", "--dtype=float16", "--dtype=bfloat16"]),
     # In float64, `record --check` runs Keras on cases that cover every option.
@@ -101,6 +102,8 @@ def test_a_framework_meets_its_baseline(cli, monkeypatch, suite, tmp_path, name,
 
     report = read_report(tmp_path / "report.json")
     assert report.left_out == 0 or report.edition == KEPT_AT[name]
+    if name == "torch-compile":  # The first release did not have it.
+        return
     first = [result for result in report.results if suite.editions.of(result.case) == 1]
     released = Gate(
         read_baseline(ROOT / f"tests/compatibility/0.1/baselines/{name}.toml"), suite.ids

@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
+from backproof.backends.torch.tensors import at_least_float32
 from backproof.ops import moe as ops
 
 
@@ -25,7 +26,7 @@ class MoE(TorchLayer):
     def call(self, inputs: Values) -> Values:
         op, w = self.op, self.module
         x = inputs["x"].reshape(-1, inputs["x"].shape[-1])
-        wide = torch.promote_types(x.dtype, torch.float32)
+        wide = at_least_float32(x.dtype)
         p = functional.softmax(functional.linear(x, w.router), -1, dtype=wide)
         chosen = inputs["choices"] if "choices" in inputs else p.topk(op.top_k).indices
         chosen = chosen.reshape(-1, op.top_k)

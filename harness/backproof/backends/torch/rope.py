@@ -3,6 +3,7 @@
 import torch
 
 from backproof.backends.torch.layer import TorchLayer, Values
+from backproof.backends.torch.tensors import at_least_float32
 from backproof.ops import rope as ops
 
 
@@ -11,7 +12,7 @@ class Rope(TorchLayer):
 
     def call(self, inputs: Values) -> Values:
         op, x = self.op, inputs["x"]
-        r, wide = op.rotated(x.shape[2]), torch.promote_types(x.dtype, torch.float32)
+        r, wide = op.rotated(x.shape[2]), at_least_float32(x.dtype)
         positions = inputs.get("positions", torch.arange(x.shape[1], device=self.device))
         frequencies = 1 / op.base ** (torch.arange(0, r, 2, dtype=wide, device=self.device) / r)
         angles = (positions + op.offset).to(wide)[..., None, None] * frequencies

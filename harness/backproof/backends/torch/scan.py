@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 from backproof.backends.torch.layer import TorchLayer, Values
+from backproof.backends.torch.tensors import at_least_float32
 from backproof.ops import scan as ops
 
 CHUNK = 16
@@ -38,7 +39,7 @@ def chunked(
 
 
 def widened(tensors: Values) -> Values:
-    return {k: v.to(torch.promote_types(v.dtype, torch.float32)) for k, v in tensors.items()}
+    return {k: v.to(at_least_float32(v.dtype)) for k, v in tensors.items()}
 
 
 def split(x: torch.Tensor, heads: int) -> torch.Tensor:

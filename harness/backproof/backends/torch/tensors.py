@@ -35,3 +35,8 @@ def to_gradient(tensor: torch.Tensor) -> Gradient:
     if not tensor.is_sparse:
         return to_array(tensor)
     return SparseRows(to_array(tensor._indices()[0]), to_array(tensor._values()), (*tensor.shape,))
+
+
+def at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    """`torch.promote_types` would enter a trace as an op that `torch.compile` refuses."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
