@@ -137,7 +137,14 @@ def _values(kind: Any) -> str:
     if isinstance(kind, types.TupleType):
         return "pair of integers"
     names = {"IntType": "integer", "FloatType": "number", "BoolType": "boolean", "NoneType": "null"}
-    return names[type(kind).__name__]
+    name = names[type(kind).__name__]
+    signs = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
+    bounds = [
+        f"{sign} {bound:,}"
+        for key, sign in signs.items()
+        if (bound := getattr(kind, key, None)) is not None
+    ]
+    return f"{name} {' and '.join(bounds)}".rstrip()
 
 
 def _tensors(kind: type[Options]) -> Iterator[Sequence[str]]:

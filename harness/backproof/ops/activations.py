@@ -37,6 +37,8 @@ class Activate(Op, frozen=True, kw_only=True):
     """An activation alone. At a kink of `relu` or a hard sigmoid, the slope is 0.
 
     y = function(x)
+
+    With an `alpha` other than 1, `elu` has a kink at 0, and no shipped case sits on it.
     """
 
     function: Annotated[Activation, doc("Applied to each element.")]

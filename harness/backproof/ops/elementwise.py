@@ -34,7 +34,7 @@ class Unary(Op, frozen=True, kw_only=True):
         ],
         doc("Applied to each element."),
     ]
-    exponent: Annotated[float, doc("Of `power`. A whole one allows a negative `x`.")] = 2.0
+    exponent: Annotated[float, doc("Of `power`; not 0. A whole one allows a negative `x`.")] = 2.0
     slope_at_zero: Annotated[
         Literal["zero", "right"] | None,
         doc(
@@ -70,6 +70,7 @@ class Binary(Op, frozen=True, kw_only=True):
         y = x + other, x - other, x * other, x / other or x^other
 
     The base of a power is not negative. Where it is 0, the exponent's gradient is 0.
+    Frameworks differ on the gradient of `0^0`, so no shipped case has it.
     """
 
     function: Annotated[
