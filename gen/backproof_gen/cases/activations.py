@@ -102,6 +102,9 @@ def _softmax() -> Iterator[Case]:
         for end, about, xs, axis in rows:
             inputs = [{"x": x} for x in xs]
             yield passes(f"activation/{name}{end}", about, "softmax", inputs, axis=axis, log=log)
+    low = {"x": [[-32_768, -32_769, -32_770.5], [-32_771, -32_768, -32_769]]}
+    about = "Whole rows lie below -10,000, which some kernels take for minus infinity."
+    yield passes("activation/softmax-far-below-zero", about, "softmax", [low])
     one_row = {"softmax/input/x": scores(1, 4), "softmax/upstream/y": Draw()}
     yield case(
         "activation/softmax-size-1-inputs",

@@ -94,6 +94,8 @@ def _grouped() -> Iterator[Case]:
 def _positions() -> Iterator[Case]:
     about = "The first query sees the first key, so the last keys get no gradient."
     yield attention("top-left-fewer-queries", about, (2, 3, 6, 8), **TOP)
+    about = "A single query sees only the first key, so it cannot do without the mask."
+    yield attention("top-left-one-query", about, (1, 1, 3, 8), infer=True, **TOP)
     about = "The last queries see every key, and nothing past the end."
     yield attention("top-left-more-queries", about, (1, 7, 3, 16), **TOP)
     about = "The last query sees the last key, as when a prompt continues from a cache."
@@ -109,6 +111,8 @@ def _positions() -> Iterator[Case]:
     yield attention("window-causal", about, (1, 7, 7, 16), causal=True, window=(2, 0))
     about = "One key before and two after, without the causal mask."
     yield attention("window-two-sided", about, (2, 6, 6, 8), window=(1, 2))
+    about = "A window of 0 before is a limit too: each query sees its own key and the next."
+    yield attention("window-ahead", about, (1, 3, 3, 8), heads=1, window=(0, 1))
     about = "The causal mask and the lengths cut into the window. Two queries see no key."
     more = {"window": (1, 1), "causal": True}
     yield attention("window-lengths", about, (2, 5, 5, 8), {"lengths": [5, 2]}, **more)
@@ -122,6 +126,9 @@ def _positions() -> Iterator[Case]:
     yield attention("packed-causal", about, (2, 7, 7, 8), packed, kv_heads=1, causal=True)
     about = "Three sequences in one row, each seen in both directions."
     yield attention("packed", about, (1, 9, 9, 8), {"boundaries": [[2, 6]]})
+    about = "A query's sequence is that of its aligned position, not of its row."
+    packed = {"boundaries": [[2]]}
+    yield attention("packed-bottom-right", about, (1, 3, 4, 8), packed, heads=1, **BOTTOM)
 
 
 def _masks() -> Iterator[Case]:

@@ -64,6 +64,8 @@ def cases() -> Iterator[Case]:
     about = "Three spatial axes, no weights, and an epsilon as large as the variance."
     volume = [(2, 2, 3, 1, 2)]
     yield _row("no-weights", about, volume, volume, epsilon=0.25, **KERAS, **FIRST, **PLAIN)
+    about = "A momentum of 0 is not an absent one: the batch's statistics replace the running ones."
+    yield _row("momentum-0", about, [(4, 3)], momentum=0.0)
     about = "Inference alone, which leaves the statistics as they are."
     yield _row("inference", about, [], [(2, 4, 3), (1, 4, 5)], epsilon=0.125, **TORCH, **FIRST)
     about = "Training on the running statistics, through which no gradient flows."

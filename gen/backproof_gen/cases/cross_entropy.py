@@ -52,9 +52,16 @@ def loss(
     **options: Any,
 ) -> Case:
     """Two steps on new data, or one more for each of `later`, which replace some inputs."""
-    id = f"loss/{op.removesuffix('_loss').replace('_', '-')}-{name}"
     inputs = [first, *({**first, **changes} for changes in later)] if later else [first, first]
-    return passes(id, about, op, inputs, upstream=UPSTREAM, **options)
+    return passes(_id(op, name), about, op, inputs, upstream=UPSTREAM, **options)
+
+
+def once(op: str, name: str, about: str, inputs: Mapping[str, Data], **options: Any) -> Case:
+    return passes(_id(op, name), about, op, [inputs], upstream=UPSTREAM, **options)
+
+
+def _id(op: str, name: str) -> str:
+    return f"loss/{op.removesuffix('_loss').replace('_', '-')}-{name}"
 
 
 def _batch(rows: Shape, classes: int, features: int | None = None) -> dict[str, Data]:
@@ -88,6 +95,9 @@ def _plain() -> Iterator[Case]:
     yield loss(PLAIN, "smoothed", about, PADDED, label_smoothing=0.3, **IGNORE)
     about = "The mean divides by the sum of the targets' weights, one of which is 0."
     yield loss(PLAIN, "weighted", about, WEIGHTED, **IGNORE)
+    about = "The targets' weights add up to less than 1, and still divide the sum."
+    faint: dict[str, Data] = WEIGHTED | {"class_weights": [w / 32 for w in WEIGHTS]}
+    yield once(PLAIN, "small-weights", about, faint, **IGNORE)
     smoothed = IGNORE | {"label_smoothing": 0.4}
     about = "Each class's share of the smoothing has that class's weight."
     yield loss(PLAIN, "weighted-smoothed", about, WEIGHTED, **smoothed)
@@ -139,6 +149,9 @@ def _fused() -> Iterator[Case]:
     yield loss(FUSED, "tails", about, tails, classes=67, bias=True, **IGNORE)
     about = "Each row has its own upstream gradient, which is unknown in the forward pass."
     yield loss(FUSED, "per-token", about, padded, reduction="none", bias=True, **head)
+    about = "The ignored index is the class 0, as where that is the padding token."
+    zeros: dict[str, Data] = {"x": Draw((4, 3), high=2), "target": [2, 0, 1, 0]}
+    yield once(FUSED, "ignored-class", about, zeros, classes=3, ignore_index=0)
     about = "Class weights, and then a batch whose targets are all ignored."
     yield loss(FUSED, "weighted", about, weighted, NOTHING, reduction="sum", **head)
     about = "Smoothing, with a weight for each class."

@@ -94,6 +94,12 @@ def _binary() -> Iterator[Case]:
     about = "Where the base is 0, the exponent's gradient is 0, not 0 * log(0)."
     zeros = [(np.abs(ZEROS), [[2, 1.5, 3], [0.5, 2.5, -1]])]
     yield _two("power-zero-base", about, "binary", zeros, function="power")
+    about = "Divisors whose squares overflow float16, and then ones whose squares underflow."
+    far = [(Draw((4,), low=size, high=2 * size),) * 2 for size in (2.0**9, 2.0**-13)]
+    yield _two("divide-far-from-1", about, "binary", far, function="divide")
+    about = "The inputs have equally many elements, and still both are stretched."
+    outer = [((3, 1), (1, 3))]
+    yield _two("multiply-outer", about, "binary", outer, function="multiply")
     about = "The inputs hold one constant, and then the same values, yet each has its own gradient."
     equal: list[Sequence[Data]] = [(np.ones((2, 3)),) * 2, (ZEROS, ZEROS)]
     yield _two("add-equal-inputs", about, "binary", equal, function="add")
@@ -109,6 +115,11 @@ def _matmul() -> Iterator[Case]:
             "-broadcasting",
             "One matrix serves a batch: on the right, on the left, and on both sides.",
             [((2, 3, 4), (4, 5)), ((3, 4), (2, 4, 5)), ((2, 1, 3, 4), (3, 4, 2))],
+        ),
+        (
+            "-unequal-ranks",
+            "Both are batches, and each in turn lacks the other's first axis.",
+            [((2, 1, 2), (2, 2, 2, 1)), ((2, 2, 1, 2), (2, 2, 1))],
         ),
         (
             "-size-1-inputs",
@@ -151,6 +162,13 @@ def _reduce() -> Iterator[Case]:
         ("mean-axes", "Two axes that are not neighbours, and stay.", blocks, outer),
         ("max-ties-shared", "Equal maxima share the gradient.", ties, outer),
         ("max-ties-first", "The first maximum takes all.", ties, outer | {"ties": "first"}),
+        (
+            "max-ties-unordered-axes",
+            "The first maximum is the first in x, in whatever order the axes are named.",
+            [[[0, 1], [1, 0.5]]],
+            {"reduced_axes": (1, 0), "ties": "first"},
+        ),
+        ("max-tiny", "Values that are close do not tie.", [_distinct(2, 4) * 2**-24], last),
         ("max-first", "As max, with an index for the gradient.", peaks, last | {"ties": "first"}),
         ("sum-size-1-inputs", SIZE_1, [(1, 4), (3, 1), (1, 1, 2)], last),
         ("sum-empty-axis", "The second sum has no terms.", [terms(3, 4), (3, 0)], last),

@@ -42,6 +42,8 @@ KERNELS = (
         {"x": (3, 4)},
         constants={"target": [4, 0, 2]},
     ),
+    # Every token goes to both experts, so no rounding changes a choice.
+    Kernel("moe", {"experts": 2, "units": 2}, {"x": (3, 2)}, ("router",)),
 )
 STACK = [node("dense", name, units=4, activation="tanh") for name in ("first", "second", "third")]
 BATCH: dict[str, Data] = {"first/input/x": (3, 5)}

@@ -55,6 +55,19 @@ def cases() -> Iterator[Case]:
             step(texts(2, scale=SCALE / 2)[0], learning_rate=0.25),
         ],
     )
+    batch: dict[str, Data] = {"dense/input/x": (2, 3), "dense/upstream/y": Draw(low=8, high=16)}
+    infinite = batch | {"dense/upstream/y": np.full((2, 2), np.inf)}
+    yield case(
+        "model/loss-scale-overflow-accumulated",
+        "Only the first of two micro-batches overflows. Their whole update is skipped.",
+        nodes=[node("dense", units=2)],
+        optimizer=optimizer("sgd", loss_scale=16.0),
+        steps=[
+            step(infinite, accumulate=True, checked=False),
+            step(batch, learning_rate=0.5, checked=False),
+            step(batch, learning_rate=0.25),
+        ],
+    )
 
 
 def _small_updates() -> Case:

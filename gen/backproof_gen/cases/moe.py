@@ -91,6 +91,9 @@ def cases() -> Iterator[Case]:
     yield SMALL.but(top_k=1, renormalize=False).once(
         "top-1", "The Switch Transformer's: the router learns through the one gate.", BALANCE
     )
+    yield SMALL.but({"...": (4,), "features": (2,)}, experts=3, units=2, top_k=1).once(
+        "top-1-renormalized", "The one gate is 1, so only the balance loss trains the router."
+    )
     yield SMALL.but(experts=3, top_k=3).once("all-experts", "Every token goes to every expert.")
     yield SMALL.but(experts=6).twice(
         "idle-experts",

@@ -10,6 +10,7 @@ from backproof.generate.drawing import draw, seed_of
 from backproof.generate.filling import Data
 from backproof.tensors.arrays import Array, Shape
 from backproof_gen import Draw, case, node, step
+from backproof_gen.cases.passes import passes
 from backproof_gen.cases.single import single
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
@@ -91,6 +92,12 @@ def _over_groups() -> Iterator[Case]:
     yield _row("group_norm/instance", about, (2, 3, 2, 1, 4), groups=3, **first, **PLAIN)
     about = f"One group. {EPSILON}, and a scale of `1 + w`."
     yield _row("group_norm/zero-centered", about, (3, 4, 3), bias=False, **ZERO_CENTERED)
+    once = [{"x": (2, 4, 2)}]
+    about = "A bias without a scale."
+    yield passes("group_norm/bias-only", about, "group_norm", once, scale=False)
+    about = "Channels first, with a scale of `1 + w` and a bias."
+    options = {"groups": 2, **first, **ZERO_CENTERED}
+    yield passes("group_norm/zero-centered-groups", about, "group_norm", once, **options)
     about = "A group of one value and a group of zeros, with an epsilon that suits 16 bits."
     constant = having((2, 4, 4), (np.s_[0, :2], 0.75), (np.s_[1, 2:], 0))
     yield _row("group_norm/constant-groups", about, constant, groups=2, epsilon=0.125, **first)

@@ -9,7 +9,7 @@ from backproof.generate.drawing import draw, seed_of
 from backproof.generate.filling import Data
 from backproof.tensors.arrays import Array, Shape
 from backproof_gen import Draw
-from backproof_gen.cases.cross_entropy import loss
+from backproof_gen.cases.cross_entropy import loss, once
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
 
@@ -44,6 +44,8 @@ def _binary() -> Iterator[Case]:
     yield loss(BINARY, "pos-weight", about, soft)
     about = "Smoothing moves each target towards 1/2, however many labels there are."
     yield loss(BINARY, "smoothed", about, batch(3, 5), label_smoothing=0.3, reduction="sum")
+    about = "The weight is on the smoothed target's term."
+    yield once(BINARY, "pos-weight-smoothed", about, soft, label_smoothing=0.3)
     yield loss(
         BINARY,
         "saturated",

@@ -9,6 +9,7 @@ import numpy as np
 from backproof import Case
 from backproof.generate.drawing import Draw, draw, seed_of, uniform
 from backproof.tensors.arrays import Array, Shape
+from backproof_gen.cases.passes import passes
 from backproof_gen.cases.single import single
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
@@ -56,6 +57,12 @@ AVERAGES: list[tuple[str, str, Shape, dict[str, Any]]] = [
         (2, 10, 3),
         {"kernel_size": (2,), "strides": (3,)},
     ),
+    (
+        "same-gaps",
+        "The windows end before the input does, and the padding is 0, not negative.",
+        (1, 8, 2),
+        {"kernel_size": (2,), "strides": (4,), "padding": "same"},
+    ),
     ("3d", "A volume.", (2, 3, 4, 5, 2), {"kernel_size": (2, 3, 2), "strides": (1, 1, 2)}),
     ("global", "A classifier's head.", (2, 5, 3, 4), FIRST),
     ("global-1d", "The mean of 67 time steps.", (2, 67, 3), {}),
@@ -70,6 +77,9 @@ def cases() -> Iterator[Case]:
     for name, about, shape, options in AVERAGES:
         yield single(f"pool/average-{name}", about, {"x": shape}, mode="average", **options)
     yield from _ties()
+    low = np.where(np.arange(259) == 257, -32_768.0, -49_152.0).reshape(1, 1, -1)
+    about = "A maximum below -10,000, at a position that a byte does not hold."
+    yield passes("pool/max-far", about, "pool", [{"x": low}], kernel_size=(259,), **FIRST)
 
     sizes = {"batch": (2,), "...": (4, 5), "channels": (3,)}
     window = {"kernel_size": (2, 3), "strides": (1, 2)}

@@ -89,6 +89,13 @@ def _states(specimen: Specimen) -> Iterator[Case]:
         data={**slow, "upstream/y": None},
     )
     yield _scan(
+        specimen.but({"batch": ONE, "time": (2,), "features": (2,), "values": (4,)}),
+        "no-initial-state",
+        "The final state has a gradient, though there is no initial one.",
+        {},
+        data={"input/h0": None},
+    )
+    yield _scan(
         specimen,
         "carried",
         "Each call starts from the last one's final state. One has a single time step.",
@@ -129,6 +136,21 @@ def _selective_scans() -> Iterator[Case]:
         MAMBA.but(softplus=False, bias=False, skip=False),
         "bare",
         "The recurrence alone, with `delta` as the step size.",
+    )
+    short = MAMBA.but({"batch": ONE, "time": (3,), "groups * state": (2,)}, skip=False)
+    yield _scan(
+        short.but(softplus=False),
+        "bias-without-softplus",
+        "The bias is added without softplus too, and makes one channel's step sizes negative.",
+        {},
+        data={"input/delta": between(0.25, 0.5), "weight/delta_bias": [0.5, -0.75, 0.25]},
+    )
+    yield _scan(
+        short.but(bias=False),
+        "tiny-steps",
+        "Step sizes near 3e-5 make all of the output, so that a floor on them shows.",
+        {},
+        data={"input/delta": between(-11, -10), "input/h0": None},
     )
     yield _scan(MAMBA_2, "heads", "Mamba-2's: four heads in two groups.", data=gated)
     yield _scan(

@@ -50,13 +50,34 @@ def _absent_gradients() -> Iterator[Case]:
         float32=["params/weight/second"],
     )
     yield _absent(
+        "adamw-no-grad-masters",
+        "The master of a weight without a gradient does not decay.",
+        ADAM | DECAY | BY_WEIGHT,
+        masters=True,
+        rates=RATES[:1],
+    )
+    yield _absent(
+        "adafactor-no-grad-relative-step",
+        "Rates above 1 / sqrt(t), so that each weight's own count limits its step.",
+        matrix_optimizers.ADAFACTOR | BY_WEIGHT | {"epsilon_placement": "floor"},
+        rates=(0.875,) * 3,
+    )
+    yield _absent(
         "momentum-no-grad",
         "No gradient is not a gradient of zero: no velocity moves the weight, and no L2 term.",
         MOMENTUM | L2 | GUARD | {"clip_norm": 1.25},
     )
 
 
-def _absent(name: str, about: str, rule: Rule, float32: Sequence[str] = ()) -> Case:
+def _absent(
+    name: str,
+    about: str,
+    rule: Rule,
+    float32: Sequence[str] = (),
+    *,
+    masters: bool = False,
+    rates: Sequence[float] = RATES,
+) -> Case:
     """The first weight starts late, and the second pauses once it has slots."""
     return case(
         f"optimizer/{name}",
@@ -64,13 +85,14 @@ def _absent(name: str, about: str, rule: Rule, float32: Sequence[str] = ()) -> C
         optimizer=optimizer(**rule),
         initial={f"params/weight/{key}": data for key, data in WEIGHTS.items()},
         float32=float32,
+        masters=masters,
         steps=[
             step(
                 {f"params/grad/{key}": SHORT for key in WEIGHTS if key != absent},
                 learning_rate=rate,
                 no_grad=[f"params/weight/{absent}"] if absent else [],
             )
-            for absent, rate in zip(("first", "first", None, "second", None), RATES, strict=False)
+            for absent, rate in zip(("first", "first", None, "second", None), rates, strict=False)
         ],
     )
 
@@ -101,6 +123,9 @@ def _loss_scales() -> Iterator[Case]:
         WEIGHTS | {"second": Draw((67,))},
         steps=9,
     )
+    about = "A skipped step advances no weight's own count."
+    rule = ADAM | BY_WEIGHT
+    yield _scaled("adam-loss-scale-weight-count", about, rule, {0: ("second", np.inf)}, steps=2)
     for name, rule in (
         ("momentum", MOMENTUM),
         ("adam", optimizers.ADAM_UNCORRECTED),
