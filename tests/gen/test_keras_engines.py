@@ -37,6 +37,15 @@ CASES = [
     "optimizer/nadam-defaults-keras",
     "optimizer/rmsprop-inside-centered-momentum",
     "optimizer/sparse-nesterov",
+    "optimizer/muon-sum",
+    "optimizer/adafactor-added",
+    *(f"{op}/sliced" for op in ("layer_norm", "rms_norm", "group_norm", "batch_norm", "pool")),
+    *(f"{op}/sliced" for op in ("resize", "activation", "rope", "moe")),
+    *(f"activation/{op}-sliced" for op in ("softmax", "glu")),
+    *(f"elementwise/{op}" for op in ("exp", "add", "matmul", "sum", "slice", "transpose")),
+    *(f"loss/{kind}cross-entropy-sliced" for kind in ("", "linear-", "binary-")),
+    *(f"loss/{op}-sliced" for op in ("kl-divergence", "regression-loss")),
+    *(f"scan/{op}-sliced" for op in ("selective-scan", "gated-linear-attention")),
 ]
 LAZY = "optimizer/sparse-adamw-lazy"
 

@@ -108,7 +108,7 @@ def test_sparse_gradients_repeat_a_row_and_then_leave_one_out(cases):
     found = [case for id, case in cases.items() if id.startswith("optimizer/sparse-")]
     assert found
     for case in found:
-        first, second, _ = (step.tensors["params/rows/table"].tolist() for step in case.steps)
+        first, second, *_ = (step.tensors["params/rows/table"].tolist() for step in case.steps)
         assert len(set(first)) < len(first) and set(first) - set(second), case.id
 
 

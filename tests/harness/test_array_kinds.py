@@ -104,7 +104,7 @@ def test_a_misread_broadcast_gradient_is_caught_in_every_op(suite, zero_strides)
 
 @pytest.mark.parametrize("layout", ["swapped", "sliced", "column-major"])
 def test_ignored_strides_are_caught_in_every_op_between_layers_and_in_every_loss(suite, layout):
-    alone = [f"*/{layout}", f"weightless/*-{layout}", "weightless/reshape"]
+    alone = [f"*{layout}", "weightless/reshape"]
     reading, returning = (Meddling(**{k: each(from_its_address)}) for k in ("inputs", "upstream"))
     assert ops_of(catching(reading, suite, *alone)) == OPS.keys() - {"embedding"}
     assert ops_of(catching(returning, suite, *alone)) >= OPS.keys() - {"hsigmoid", "reshape"}
@@ -194,7 +194,7 @@ def test_skipping_the_gradient_of_zeros_is_caught_in_every_layer(suite):
             layer.backward = lambda upstream: {**right_backward(upstream), **layer.pruned}
             return layer
 
-    assert ops_of(catching(Pruning(), suite, "*/zero-weights")) == set(WEIGHTED)
+    assert ops_of(catching(Pruning(), suite, "*zero-weights")) == set(WEIGHTED)
 
 
 def test_finding_a_weight_by_its_values_is_caught_in_every_optimizer(suite):
@@ -216,22 +216,24 @@ def test_finding_a_weight_by_its_values_is_caught_in_every_optimizer(suite):
 
 
 def test_a_squeezed_output_is_caught_in_every_op(suite):
-    assert ops_of(catching(Meddling(outputs=each(np.squeeze)), suite, "*size-1-*")) == set(OPS)
+    assert ops_of(catching(Meddling(outputs=each(np.squeeze)), suite, "*size-1*")) == set(OPS)
 
 
 def test_each_named_axis_of_each_op_has_the_size_1_somewhere(suite):
     seen = set()
-    for golden in map(suite.load, suite.select(["*size-1-*"])):
+    for golden in map(suite.load, suite.select(["*size-1*"])):
         (one,) = golden.case.nodes
         for given in golden.case.steps:
-            for port, value in given.inputs(one.op).items():
+            for port, value in given.inputs(one.name).items():
                 axes = OPS[one.op].inputs[port].axes
                 last = dict(zip(axes[::-1], value.shape[::-1], strict=False))
                 sizes = last | {axes[0]: value.shape[0]}
                 seen |= {(one.op, axis) for axis, size in sizes.items() if size == 1}
     real = ((name, port) for name, op in OPS.items() for port in op.inputs.values())
     wanted = {(op, axis) for op, port in real if port.differentiable for axis in port.axes}
-    assert wanted - seen == {("weightnorm_dense", "features")}
+    # Rope turns pairs of features, and `attention/sinks-cancelling` has the single sink.
+    spared = {("weightnorm_dense", "features"), ("rope", "features"), ("attention", "heads")}
+    assert wanted - seen == spared
 
 
 def test_an_unwritten_gradient_is_caught_on_an_empty_batch_in_every_layer(suite):
@@ -239,8 +241,8 @@ def test_an_unwritten_gradient_is_caught_on_an_empty_batch_in_every_layer(suite)
         dense = {k: v.dense() if isinstance(v, SparseRows) else v for k, v in found.items()}
         return {k: v if v.any() else v + 1e-30 for k, v in dense.items()}
 
-    caught = catching(Meddling(gradients=unwritten), suite, "*/empty-batch")
-    assert ops_of(caught) == set(WEIGHTED)
+    caught = catching(Meddling(gradients=unwritten), suite, "*empty-batch")
+    assert ops_of(caught) == {name for name in WEIGHTED if OPS[name].may_be_empty}
 
 
 def test_an_empty_result_needs_its_shape(suite):

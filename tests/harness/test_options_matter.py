@@ -43,6 +43,10 @@ SHAPE_ONLY = {
     ("embedding", "units"),
     *(("biaffine", name) for name in ("units", "x_bias", "other_bias")),
     ("dropout", "shared_axes"),
+    ("attention", "kv_heads"),
+    *product(["linear_cross_entropy"], ("classes", "bias")),
+    *product(["moe"], ("experts", "units")),
+    *product(["selective_scan"], ("bias", "skip")),
 }
 
 # What no golden offered in a dtype shows, and why. docs/cases.md has the same list.

@@ -31,7 +31,7 @@ def test_the_page_states_the_limits_in_force():
         *(MAX_FILE, codec.MAX_JSON, manifest.MAX_BYTES, quick.MAX_BYTES, baseline.MAX_BYTES),
         *(baseline.MAX_GLOB, baseline.MAX_KEY_PARTS, json_report.MAX_BYTES),
         *(info.MAX_FILE, ini.MAX_FILE, ini.MAX_LINE),
-        *(limits.MAX_STEPS, limits.MAX_NODES, 256, limits.MAX_RANKS, limits.MAX_AXES),
+        *(limits.MAX_STEPS, limits.MAX_NODES, 256, 4096, 99, limits.MAX_RANKS, limits.MAX_AXES),
         *(limits.MAX_INTEGER, limits.MAX_PARTS, limits.MAX_TENSOR, hdf5.EMPTY_LIMIT),
         *(limits.MAX_STEP, codec.FREE_ELEMENTS, codec.ELEMENTS_PER_BYTE),
     ]

@@ -10,9 +10,11 @@ from backproof.generate.drawing import draw, seed_of
 from backproof.generate.filling import Data
 from backproof.tensors.arrays import Shape
 from backproof_gen import Draw, case, node, step
+from backproof_gen.cases import broadcast
 from backproof_gen.cases.passes import passes
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
+from backproof_gen.cases.views import LAYOUTS, handed_over
 
 PLAIN, FUSED = "cross_entropy", "linear_cross_entropy"
 UPSTREAM = Draw(low=1.5, high=3)
@@ -38,9 +40,9 @@ def cases() -> Iterator[Case]:
     options = {"classes": 5, "bias": True, "reduction": "sum"}
     fused = Specimen(FUSED, {"...": (2, 3), "features": (4,)}, options, "loss")
     yield from trials(fused)
-    terms, strides = fused.but(reduction="none"), {f"{FUSED}/upstream/y": "offset"}
-    about = "Each row's upstream gradient comes from a slice of a wider array."
-    yield terms.case("per-token-sliced", about, [terms.tensors()], strides=strides)
+    terms = fused.but(reduction="none")
+    yield from (handed_over(terms, name, "per-token-") for name in LAYOUTS)
+    yield broadcast.broadcast_upstream(terms, "per-token-broadcast", broadcast.ABOUT)
 
 
 def loss(

@@ -12,6 +12,7 @@ from backproof.generate.drawing import draw, seed_of
 from backproof.generate.filling import Data
 from backproof.tensors.arrays import Array
 from backproof_gen import Draw
+from backproof_gen.cases.equal_values import ZERO
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
 
@@ -82,6 +83,8 @@ ALIGNED = SMALL.but({"...": (19,), "features": (16,)}, units=16)
 
 def cases() -> Iterator[Case]:
     yield from trials(SMALL, empty=False)
+    about = "Only the experts' last kernels start at zero, so they get a gradient."
+    yield SMALL.case("down-zero-weights", about, [SMALL.tensors()], initial={"*/down_kernel": ZERO})
     yield SMALL.twice("basic", "Two of four experts, with a gradient on both outputs.")
     yield ALIGNED.once("y-only", "Widths of 16, and no gradient on the balance loss.", BALANCE)
     yield SMALL.once("balance-only", "Only the balance loss has a gradient.", Y)

@@ -59,6 +59,25 @@ def cases() -> Iterator[Case]:
     reshape = SPECIMENS["reshape"].but(shape=(1, 6, 1))
     steps = [reshape.but({"...": shape}).tensors() for shape in ((1, 6), (2, 1, 3), (6, 1))]
     yield reshape.case("size-1-inputs", "Axes of size 1 come and go.", steps)
+    yield from _norms_and_losses()
+
+
+def _norms_and_losses() -> Iterator[Case]:
+    for op in ("layer_norm", "rms_norm"):
+        rows = Specimen(op, {"...": (2, 3), "features": (5,)})
+        yield _case(rows, "size-1-rows", "Each leading axis is 1 in turn.", ("features",))
+    image = {"batch": (2,), "...": (3, 2), "channels": ONE}
+    for specimen in (
+        Specimen("group_norm", image, {"groups": 1}),
+        Specimen("batch_norm", image),
+        Specimen("resize", image, {"size": (4, 3), "mode": "linear"}, "resize"),
+    ):
+        yield _case(specimen, "size-1-channels", f"One channel. {IN_TURN}.", ("channels",))
+    for op in ("binary_cross_entropy", "kl_divergence", "regression_loss", "linear_cross_entropy"):
+        options = {"reduction": "none"} | ({"classes": 3} if op.startswith("linear") else {})
+        sizes = {"...": (2, 1), "labels": ONE, "features": (2,)}
+        terms = Specimen(op, sizes, options, "loss")
+        yield terms.case("size-1-terms", "Unreduced, with an axis of size 1.", [terms.tensors()])
 
 
 def _all_ones(specimen: Specimen, fixed: tuple[str, ...]) -> Mapping[str, Shape]:

@@ -18,14 +18,14 @@ LAYOUTS: dict[str, tuple[Layout, str]] = {
 LOSS_NAMES = {kind: kind.removesuffix("_cross_entropy") for kind in LOSSES}
 
 
-def handed_over(specimen: Specimen, name: str) -> Case:
+def handed_over(specimen: Specimen, name: str, prefix: str = "") -> Case:
     """Each given tensor that has axes is in the layout `LAYOUTS[name]`."""
     (layout, how), shapes, tensors = LAYOUTS[name], specimen.shapes(), specimen.tensors()
     sizes = qualify(shapes.inputs, specimen.op, "input")
     sizes |= qualify(shapes.outputs, specimen.op, "upstream")
     about = f"The inputs and the upstream gradients are handed over {how}."
     strides = {tensor: layout for tensor in tensors if sizes[tensor]}
-    return specimen.case(name, about, [tensors], strides=strides)
+    return specimen.case(prefix + name, about, [tensors], strides=strides)
 
 
 def cases() -> Iterator[Case]:
