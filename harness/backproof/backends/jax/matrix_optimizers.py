@@ -45,8 +45,6 @@ def adafactor(o: rules.Adafactor, lr: Any) -> Choice:
         raise Unsupported("optax's Adafactor adds epsilon to the squares")
     if o.weight_scale == "decayed" and o.weight_decay:
         raise Unsupported("optax's Adafactor measures a weight before it decays")
-    if jax.config.jax_enable_x64:
-        raise Unsupported("optax's Adafactor computes its decay rate in float32")
 
     def rate(count: Any) -> Any:
         return jnp.minimum(lr, 1 / jnp.sqrt(count + 1))

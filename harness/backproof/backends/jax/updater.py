@@ -30,7 +30,8 @@ class OptaxUpdater(Updater):
         self.rule = rule_of(optimizer)
         self.params = {name: parts.get("master", parts["weight"]) for name, parts in state.items()}
         smallest = max(float(jnp.finfo(value.dtype).tiny) for value in self.params.values())
-        if getattr(self.rule, "epsilon", smallest) < smallest:
+        checked = optimizer.kind != "muon"  # Of our rules, only that one takes any epsilon.
+        if checked and getattr(self.rule, "epsilon", smallest) < smallest:
             raise Unsupported("optax refuses an epsilon below the dtype's smallest normal number")
         self.choice = _choose(optimizer.kind, self.rule, self.params, 0.0)
         self.held = self.choice.transformation.init(self.params)
