@@ -184,6 +184,8 @@ def _describe(chain, path, new):
     """`old -> new`, with enough around a short expression to tell which one it is."""
     at = len(path)
     while len(_text(chain[at])) < 12 and not isinstance(chain[at], ast.stmt):
+        if isinstance(table := chain[at - 1], ast.Dict) and len(table.keys) > 10:
+            break
         at -= 1
     return f"{_text(chain[at])} -> {_text(_replaced(chain[at], path[at:], new))}"
 

@@ -22,6 +22,7 @@ PACKAGE = "backproof.backends.numpy"
 FOLDER = Path(importlib.util.find_spec(PACKAGE).origin).parent
 SECONDS = 5  # of processor time for one case, so that a busy machine changes no outcome
 MEMORY = 4 << 30
+FATAL = (signal.SIGPROF, signal.SIGSEGV)  # out of time, or a crash inside NumPy
 
 
 class Outcome(IntEnum):
@@ -119,10 +120,7 @@ class Trials:
             pid, status = os.wait()
             code = os.waitstatus_to_exitcode(status)
             if pid in running:
-                yield (
-                    *running.pop(pid),
-                    Outcome.RAISED if code == -signal.SIGPROF else Outcome(code),
-                )
+                yield *running.pop(pid), Outcome.RAISED if -code in FATAL else Outcome(code)
 
     def _start(self, file, mutant):
         if pid := os.fork():

@@ -68,6 +68,19 @@ def cases() -> Iterator[Case]:
             step(batch, learning_rate=0.25),
         ],
     )
+    x = {"dense/input/x": (1, 2)}
+    yield case(
+        "model/loss-scale-overflow-one-unit",
+        "In step 0 only one unit's gradient overflows. Nothing of that step is left in step 1.",
+        nodes=[node("dense", units=2)],
+        optimizer=optimizer("sgd", loss_scale=4.0),
+        steps=[
+            step(
+                x | {"dense/upstream/y": np.array([[np.inf, 1]])}, learning_rate=0.5, checked=False
+            ),
+            step(x, learning_rate=0.5),
+        ],
+    )
 
 
 def _small_updates() -> Case:

@@ -135,6 +135,15 @@ def _parts() -> Iterator[Case]:
         steps=[step({"layer_norm/input/x": (3, 4, 5), "layer_norm/upstream/y": Draw()})] * 2,
     )
     yield case(
+        "sharded/layer-norm-features",
+        "Each rank has half of each row, but the mean and the variance are those of the whole row.",
+        nodes=[node("layer_norm")],
+        initial=SCALES,
+        mesh=MODEL,
+        placements={"layer_norm/input/x": (None, "model")},
+        steps=[step({"layer_norm/input/x": (3, 6), "layer_norm/upstream/y": Draw()})],
+    )
+    yield case(
         "sharded/tied-data-parallel",
         "Both uses of a table give each rank a part of its gradient.",
         nodes=[
