@@ -78,7 +78,7 @@ def cases() -> Iterator[Case]:
             step(
                 x | {"dense/upstream/y": np.array([[np.inf, 1]])}, learning_rate=0.5, checked=False
             ),
-            step(x, learning_rate=0.5),
+            step(x | {"dense/upstream/y": Draw()}, learning_rate=0.5),
         ],
     )
 
