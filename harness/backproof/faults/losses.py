@@ -179,7 +179,7 @@ FAULTS = (
         id="cross-entropy-rows-in-memory-order",
         explanation="The rows of permuted logits are taken in the order of their storage, and so "
         "meet the wrong targets.",
-        hint="A last stride of 1 does not make a tensor contiguous. Check every stride.",
+        hint="Check every stride of the logits, not only that of the classes.",
         source="https://github.com/NVIDIA/TransformerEngine/pull/2746",
         applies=both(uses(ENTROPY, _unfused), lambda case: bool(case.strides) or case.shared),
         backend=_storing_logits(RowsInMemoryOrder),
