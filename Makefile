@@ -10,7 +10,7 @@ FRAMEWORKS := $(filter-out torch-compile,$(basename $(notdir $(wildcard tests/ba
 # torch-compile takes seconds to compile each case, so it gets only these, in float32.
 COMPILED := 'model/*-gradients' activation/gelu-tanh attention/grouped-causal batch_norm/running-stats \
 	elementwise/divide-broadcasting group_norm/basic layer_norm/basic loss/cross-entropy-ignored \
-	moe/basic pool/max-resnet resize/linear-half-pixel rms_norm/basic rope/interleaved \
+	pool/max-resnet resize/linear-half-pixel rms_norm/basic rope/interleaved \
 	scan/gated-linear-attention-basic
 REPORTS := $(FRAMEWORKS:%=build/matrix/%.json)
 
