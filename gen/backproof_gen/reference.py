@@ -152,7 +152,8 @@ def _tensors(kind: type[Options]) -> Iterator[Sequence[str]]:
         for role in ("input", "weight", "output"):
             for name, tensor in getattr(kind, f"{role}s", {}).items():
                 words = ["optional"] * tensor.optional + [tensor.kind] * (tensor.kind != "real")
-                layout = ", ".join(filter(None, [f"[{', '.join(tensor.axes)}]", tensor.note]))
+                notes = [tensor.note, "may hold -inf" * tensor.maskable]
+                layout = ", ".join(filter(None, [f"[{', '.join(tensor.axes)}]", *notes]))
                 yield f"`{name}`", " ".join([*words, role]), layout
 
 

@@ -66,6 +66,10 @@ MISTAKES = {
     "(2, -1) is not a shape": lambda: dense((2, -1)),
     "real numbers": lambda: dense([[1j]]),
     "x holds a value that is not finite": lambda: dense([[1e39]]),
+    "dense/input/x holds a value that is not finite": lambda: dense([[-np.inf]]),
+    "softmax/input/x holds a value that is not finite": lambda: case(
+        "mine/softmax", nodes=[node("softmax")], steps=[step({"softmax/input/x": [0, np.inf]})]
+    ),
     "not finite in float32": lambda: dense(Draw((2, 3), low=1e39, high=1e40)),
     "not 'postive'": lambda: Draw(kind="postive"),
     "low <= high": lambda: Draw(low=2),

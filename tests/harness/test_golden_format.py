@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from backproof.model.case import spec_of
+from backproof.model.case import map_arrays, spec_of
 from backproof.model.golden import Golden
 from backproof.store.codec import decode, encode
 from backproof.store.hdf5 import Datasets, pack, unpack
@@ -268,3 +268,16 @@ def test_every_dataset_reads_as_h5py_reads_it_and_only_text_is_opened(suite, mon
                     assert opened.pop() == name
     assert {name for name in opened if not name.startswith("initial:")} == {"spec", "contents"}
     assert len(opened) < 2.1 * len(suite.ids[::7])  # A weight with no axes is opened too.
+
+
+@pytest.mark.parametrize(
+    ("tensor", "value"), [("bias", np.inf), ("bias", np.nan), ("query", -np.inf)]
+)
+def test_a_maskable_input_may_hold_minus_infinity_and_no_other_may(suite, tensor, value):
+    golden = suite.load("attention/bias-minus-infinity")
+    assert np.isneginf(golden.case.steps[0].tensors["attention/input/bias"][..., 0, :128]).all()
+    spoilt = map_arrays(
+        golden.case, lambda name, x: np.full_like(x, value) if name.endswith(tensor) else x
+    )
+    with pytest.raises(Unreadable, match=f"{tensor} holds a value that is not finite"):
+        decode(encode(replace(golden, case=spoilt)))

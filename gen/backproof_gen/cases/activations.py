@@ -11,6 +11,7 @@ from backproof.generate.filling import Data
 from backproof.ops.activations import EQUATIONS
 from backproof.tensors.arrays import Array, Shape
 from backproof_gen import Draw, case, node, step
+from backproof_gen.cases.masked_logits import masked_logits
 from backproof_gen.cases.passes import passes
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
@@ -105,6 +106,8 @@ def _softmax() -> Iterator[Case]:
     low = {"x": [[-32_768, -32_769, -32_770.5], [-32_771, -32_768, -32_769]]}
     about = "Whole rows lie below -10,000, which some kernels take for minus infinity."
     yield passes("activation/softmax-far-below-zero", about, "softmax", [low])
+    about = "Masked logits: a row's first 256, another's last 256, and all but one of a third's."
+    yield passes("activation/softmax-minus-infinity", about, "softmax", [{"x": masked_logits()}])
     one_row = {"softmax/input/x": scores(1, 4), "softmax/upstream/y": Draw()}
     yield case(
         "activation/softmax-size-1-inputs",
@@ -130,6 +133,8 @@ def _glu() -> Iterator[Case]:
         ("geglu-tanh", "As in Gemma.", separate, "gelu_tanh", None),
         ("swiglu-packed", "The gate is the first half of x.", packed, "silu", "gate_first"),
         ("glu-packed", "The gate is the last half of x.", packed, "sigmoid", "gate_last"),
+        ("geglu-packed", "The exact GELU of the last half of x.", packed[1:], "gelu", "gate_last"),
+        ("geglu-tanh-packed", "The gate is the first half.", packed[1:], "gelu_tanh", "gate_first"),
         (
             "swiglu-saturated",
             "Zeros in each input, and far gates.",

@@ -12,6 +12,7 @@ from backproof.tensors.arrays import Array, Shape
 from backproof.tensors.names import qualify
 from backproof.tensors.strides import Layout
 from backproof_gen import Draw, case, node, step
+from backproof_gen.cases.masked_logits import WIDTH, masked_logits
 
 UNIT = 3**0.5
 """Uniform values up to this have variance 1, and so have the scores."""
@@ -158,6 +159,9 @@ def _masks() -> Iterator[Case]:
     given = {"bias": terms(1, 4, 3, 5), "mask": _mask("views", 1, 4, 3, 5)}
     views: dict[str, Layout] = {"bias": "transposed", "mask": "offset"}
     yield attention("bias-mask-views", about, (1, 3, 5, 8), given, views=views, heads=4, kv_heads=2)
+    about = "The bias hides a query's first 256 keys, another's last 256, and all but one key."
+    hiding = {"bias": masked_logits()[None, None]}
+    yield attention("bias-minus-infinity", about, (1, 3, WIDTH, 4), hiding, heads=1)
 
 
 def _scores() -> Iterator[Case]:

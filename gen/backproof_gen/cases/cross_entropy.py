@@ -11,6 +11,7 @@ from backproof.generate.filling import Data
 from backproof.tensors.arrays import Shape
 from backproof_gen import Draw, case, node, step
 from backproof_gen.cases import broadcast
+from backproof_gen.cases.masked_logits import KEPT, masked_logits
 from backproof_gen.cases.passes import passes
 from backproof_gen.cases.specimens import Specimen
 from backproof_gen.cases.trials import trials
@@ -123,6 +124,16 @@ def _plain() -> Iterator[Case]:
         {"x": [[0, -120, -96], [-104, 0, -24], [0, 0, 0], [-32, 0, 0]], "target": [1, 1, 2, 0]},
         {"target": [0, 2, 0, 1]},
         reduction="none",
+    )
+    about = "Masked logits: a row's first 256, another's last 256, and all but one of a third's."
+    yield once(PLAIN, "minus-infinity", about, {"x": masked_logits(), "target": KEPT})
+    yield passes(
+        _id(PLAIN, "loss-scale"),
+        "Each row counts 1/16,384, as in a large batch. Float16 needs the upstream loss scale.",
+        PLAIN,
+        [{"x": Draw((4, 8), high=3), "target": [3, 0, 7, 4], "class_weights": [2.0**-14] * 8}],
+        upstream=Draw(low=2**14, high=2**15),
+        reduction="sum",
     )
     for name, shared in (("shared-after-tanh", True), ("after-tanh", False)):
         given = {

@@ -182,6 +182,7 @@ def _views() -> Iterator[Case]:
     slices: list[tuple[str, str, dict[str, Any]]] = [
         ("", "The gradient is zero outside the slice.", {"axis": 1, "start": 1, "stop": -2}),
         ("-step", "Every third, up to a stop past the end.", {"axis": -2, "stop": 9, "step": 3}),
+        ("-stop-0", "A stop of 0 is not an absent one.", {"axis": 1, "stop": 0, "step": -1}),
         ("-backwards", "Every second, from the end.", {"axis": 1, "start": -2, "step": -2}),
     ]
     for end, about, options in slices:

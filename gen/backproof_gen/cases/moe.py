@@ -127,3 +127,8 @@ def cases() -> Iterator[Case]:
     lists = ([[3, 0], [1, 3], [0, 1], [3, 1], [2, 3]], [[2, 0], [0, 3], [3, 2], [0, 2], [2, 0]])
     steps = [few.tensors() | {CHOICES: choices} for choices in lists]
     yield few.case("choices", "The experts are given, in no order.", steps)
+    far = few.but({"...": (3,), "features": (3,)}, experts=3, units=2)
+    x = 8 * far.tokens()
+    worst = np.argsort(x.astype(np.float64) @ far.router())[:, :2]
+    about = "The given experts are the least likely, so an epsilon in their gates' sum shows."
+    yield far.case("unlikely-choices", about, [far.tensors() | {X: x, CHOICES: worst}])

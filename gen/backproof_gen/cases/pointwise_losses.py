@@ -74,6 +74,9 @@ def _divergences() -> Iterator[Case]:
     zeros: dict[str, Data] = {"target": [[0, 1, 0, 0], [0.5, 0, 0.5, 2**-30], [0.25, 0.75, 0, 0]]}
     far = {"x": [[-96, -0.5, -1, -32], [-24, -1, -0.5, -3], [-1, -2, -1, -2]]}
     yield loss(KL, "zero-targets", about, batch(3, 4) | zeros, far, reduction="none")
+    about = "All targets are below 1e-7, so that no larger term hides a clipped one."
+    tiny = batch(2, 4) | {"target": Draw((2, 4), low=2**-32, high=2**-30, kind="positive")}
+    yield once(KL, "tiny-targets", about, tiny, reduction="none")
     yield loss(KL, "sum", "The terms are only summed.", batch(3, 5), batch(67), reduction="sum")
 
 

@@ -30,6 +30,12 @@ MAXIMA: list[tuple[str, str, Shape, dict[str, Any]]] = [
     ("ceil", "Ceil mode adds a window on one axis only.", (2, 3, 6, 5), CEIL | FIRST),
     ("1d", "67 channels.", (1, 5, 67), {"kernel_size": (3,), "strides": (1,)}),
     ("3d", "A volume.", (1, 2, 3, 4, 4), {"kernel_size": (2, 3, 2), "strides": (1, 1, 2)} | FIRST),
+    (
+        "3d-ceil",
+        "Ceil mode adds a window on each of three axes.",
+        (1, 1, 3, 3, 3),
+        {"kernel_size": (2, 2, 2), "ceil_mode": True} | FIRST,
+    ),
     ("global", "One window over the whole image.", (2, 4, 5, 3), {}),
 ]
 AVERAGES: list[tuple[str, str, Shape, dict[str, Any]]] = [

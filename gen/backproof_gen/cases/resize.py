@@ -30,6 +30,13 @@ ROWS: list[tuple[str, str, Shape, Shape, dict[str, Any]]] = [
     ("linear-1d", "67 outputs.", (1, 2, 4), (67,), LINEAR | FIRST),
     ("linear-3d", "Trilinear.", (1, 2, 2, 3, 4), (4, 4, 3), ALIGNED | FIRST),
     ("linear-down", "A quarter, without antialiasing.", (2, 8, 3, 2), (2, 3), LINEAR),
+    (
+        "linear-equal-area",
+        "The sides change places, so it is no copy.",
+        (1, 2, 4, 2),
+        (4, 2),
+        LINEAR,
+    ),
     ("size-1-half-pixel", "From one position, and to one.", (2, 1, 4, 3), (3, 1), LINEAR),
     ("size-1-align-corners", "From one position, and to one.", (2, 1, 4, 1), (3, 1), ALIGNED),
 ]

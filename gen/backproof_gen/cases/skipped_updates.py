@@ -126,6 +126,10 @@ def _loss_scales() -> Iterator[Case]:
     about = "A skipped step advances no weight's own count."
     rule = ADAM | BY_WEIGHT
     yield _scaled("adam-loss-scale-weight-count", about, rule, {0: ("second", np.inf)}, steps=2)
+    about, rule = "The scale has no floor at 1.", optimizers.SGD
+    yield _scaled("sgd-loss-scale-below-1", about, rule, {0: ("first", np.inf)}, steps=2, first=1)
+    about = "The scale grows past 65,536."
+    yield _scaled("sgd-loss-scale-above-65536", about, rule, {}, steps=3, first=2**16)
     for name, rule in (
         ("momentum", MOMENTUM),
         ("adam", optimizers.ADAM_UNCORRECTED),
@@ -150,10 +154,11 @@ def _scaled(
     *,
     steps: int = 4,
     masters: bool = False,
+    first: float = SCALE,
 ) -> Case:
     """`overflows` gives, for a step, the gradient whose last element overflows, and to what."""
     size = replace(LEVEL, bits=8) if rule["kind"] == "lion" else SHORT
-    drafts, scale, streak = [], SCALE, 0
+    drafts, scale, streak = [], first, 0
     for number, rate in enumerate(RATES[:steps]):
         given: dict[str, Data] = {}
         for key, weight in weights.items():
@@ -167,7 +172,7 @@ def _scaled(
     return case(
         f"optimizer/{name}",
         about,
-        optimizer=optimizer(**rule, loss_scale=SCALE, growth_interval=INTERVAL),
+        optimizer=optimizer(**rule, loss_scale=float(first), growth_interval=INTERVAL),
         initial={f"params/weight/{key}": data for key, data in weights.items()},
         steps=drafts,
         masters=masters,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from backproof.generate.filling import Data, Source, draw_gradients, draw_graph_step, draw_initial
 from backproof.model.case import Case, assemble
-from backproof.model.options import with_defaults
+from backproof.model.options import maskable_inputs, with_defaults
 from backproof.model.plan import plan
 from backproof.model.spec import Node, Optimizer, Spec, StepSpec
 from backproof.ops import OPS
@@ -123,9 +123,9 @@ def case(
         spec = with_defaults(replace(spec, nodes=wire(nodes), optimizer=optimizer, steps=timeline))
         weights: dict[str, Shape] = {}
         state = {} if nodes else draw_initial(id, initial or {}, weights)
-        tensors = []
+        tensors, maskable = [], maskable_inputs(spec)
         for draft, origin in zip(steps, _origins(steps), strict=True):
-            source = Source(draft.tensors, id, origin)
+            source = Source(draft.tensors, id, origin, maskable=maskable)
             if nodes:
                 draw_graph_step(spec, source, weights)
             else:

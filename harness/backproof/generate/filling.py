@@ -1,7 +1,7 @@
 """Fill in the tensors of a case: those that its script gives, and those that it leaves open."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
@@ -23,9 +23,11 @@ Data: TypeAlias = Draw | Shape | Array | list[Any]
 class Source:
     """Turns what a script gives for one step, or for the initial state, into arrays."""
 
-    def __init__(self, given: Mapping[str, Data], *seed: object) -> None:
+    def __init__(
+        self, given: Mapping[str, Data], *seed: object, maskable: Collection[str] = ()
+    ) -> None:
         self.given = {k: Draw(v) if isinstance(v, tuple) else v for k, v in given.items()}
-        self.seed = seed
+        self.seed, self.maskable = seed, maskable
         self.arrays: Tensors = {}
         for name, data in self.given.items():
             if not isinstance(data, Draw) or data.shape is not None:
@@ -50,7 +52,8 @@ class Source:
         # A gradient may be given as overflowed, for a loss scaler to skip.
         gradient = role_of(name) in ("grad", "upstream")
         overflowed = gradient and not isinstance(data, Draw) and ~np.isfinite(values)
-        if not (np.isfinite(self.arrays[name]) | overflowed).all():
+        masked = name in self.maskable and not isinstance(data, Draw) and values == -np.inf
+        if not (np.isfinite(self.arrays[name]) | overflowed | masked).all():
             raise InvalidCase(f"{name} holds a value that is not finite in float32")
 
     def make_real(self, name: str) -> None:

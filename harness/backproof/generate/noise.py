@@ -22,6 +22,11 @@ def chunk_sums(*terms: Array, power: int) -> Array:
     return np.repeat(sums, CHUNK, 0)[: len(powers)]
 
 
+def _off_by(x: Array, relative: Array) -> Array:
+    """A masked logit stays minus infinity, whatever the error's sign."""
+    return np.asarray(x + np.where(x == -np.inf, np.zeros_like(x), x) * relative)
+
+
 class NoisyArithmetic(Arithmetic):
     def __init__(self, dtype: str, random: np.random.Generator, direction: int) -> None:
         super().__init__(dtype)
@@ -57,7 +62,7 @@ class NoisyArithmetic(Arithmetic):
 
     def exp(self, z: Array) -> Array:
         """As `2^(z * log2(e))`, whose product is rounded."""
-        return super().exp(z + z * self._fast_error(z))
+        return super().exp(_off_by(z, self._fast_error(z)))
 
     def log(self, z: Array) -> Array:
         return self.round(super().log(z) + self._fast_error(z))
@@ -112,7 +117,7 @@ class Jittered(NoisyArithmetic):
 
     def round(self, x: Array) -> Array:
         error = (2 * self.random.random(np.shape(x), np.float32) - 1) * self.eps
-        return super().round(x + x * error)
+        return super().round(_off_by(x, error))
 
     def either_sum(self, terms: Array, other_terms: Array) -> Array:
         """As FlashAttention does, whose softmax gradient does not cancel exactly."""

@@ -49,7 +49,8 @@ class Line:
         pairs = []
         for name, value in (case.weights | self.step.tensors).items():
             if role(name).gradient and (gradient := gradient_of(name)) in (toward or gradients):
-                size = random.uniform(0.5, 1, value.shape) * (float(abs(value).max(initial=0)) or 1)
+                largest = float(abs(value).max(initial=0, where=np.isfinite(value)))
+                size = random.uniform(0.5, 1, value.shape) * (largest or 1)
                 signs = toward[gradient] if toward else random.choice((-1, 1), value.shape)
                 self.direction[name] = np.array(size * signs)
                 pairs.append((gradients[gradient], self.direction[name]))

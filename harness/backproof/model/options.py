@@ -22,6 +22,16 @@ def rule_of(optimizer: Optimizer) -> Any:
     return declared(OPTIMIZERS, optimizer.kind, optimizer.options)
 
 
+def maskable_inputs(spec: Spec) -> set[str]:
+    """The tensors that may hold minus infinity."""
+    return {
+        f"{node.name}/input/{name}"
+        for node in spec.nodes
+        for name, port in op_of(node).inputs.items()
+        if port.maskable
+    }
+
+
 def with_defaults(spec: S) -> S:
     check_spec(spec)
     nodes = tuple(replace(node, options=asdict(op_of(node))) for node in spec.nodes)

@@ -80,7 +80,7 @@ class Softmax(Op, frozen=True, kw_only=True):
     axis: Annotated[int, doc("The axis of the sums. A negative one counts from the end.")] = -1
     log: Annotated[bool, doc("Give the logarithm.")] = False
 
-    inputs: ClassVar = {"x": Tensor(ANY)}
+    inputs: ClassVar = {"x": Tensor(ANY, maskable=True)}
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY
 

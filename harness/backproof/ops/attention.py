@@ -65,7 +65,7 @@ class Attention(Op, frozen=True, kw_only=True):
         "key": Tensor(("batch", "keys", "features"), note="narrower with `kv_heads`"),
         "value": Tensor(("batch", "keys", "values"), note="narrower with `kv_heads`"),
         "lengths": Tensor(("batch",), "index", optional=True, note="each from 1 to keys"),
-        "bias": Tensor(PAIRS, optional=True, note=SHARED),
+        "bias": Tensor(PAIRS, optional=True, note=SHARED, maskable=True),
         "mask": Tensor(PAIRS, "index", optional=True, note=f"0 or 1, at inference too; {SHARED}"),
         "boundaries": Tensor(
             ("batch", "boundaries"),

@@ -34,7 +34,7 @@ class CrossEntropy(Op, frozen=True, kw_only=True):
         Literal["classes", "samples"], doc("What the weights apply to: as in PyTorch, or in Keras.")
     ] = "classes"
 
-    inputs: ClassVar = {"x": Tensor(("...", "classes")), **TARGETS}
+    inputs: ClassVar = {"x": Tensor(("...", "classes"), maskable=True), **TARGETS}
     outputs: ClassVar = {"y": Tensor(ANY, note="a scalar, or with `reduction=none` as `target`")}
     may_be_empty: ClassVar = ANY
 

@@ -35,6 +35,8 @@ class Tensor:
     note: str = ""
     exact: bool = False
     """Its ties and kinks count, so noisy runs take a given one as it is."""
+    maskable: bool = False
+    """It holds logits, of which a case may mask some with minus infinity."""
 
     @property
     def differentiable(self) -> bool:

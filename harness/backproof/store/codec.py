@@ -1,6 +1,6 @@
 """A golden as the bytes of its file, and back. docs/goldens.md describes the format."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate, pairwise, product
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ import numpy as np
 from backproof.model.case import assemble, spec_of
 from backproof.model.golden import Golden
 from backproof.model.limits import at_most
-from backproof.model.options import with_defaults
+from backproof.model.options import maskable_inputs, with_defaults
 from backproof.model.spec import Plain, Spec
 from backproof.store.hdf5 import Datasets, pack, unpack
 from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
@@ -104,7 +104,13 @@ def decode(data: bytes) -> Golden:
         contents = read_json(datasets, "contents", Contents)
         initial = {_tensor(name): read_numbers(datasets, name) for name in contents.initial}
         scaled = bool(spec.optimizer and spec.optimizer.options["loss_scale"])
-        given = _unstack(datasets, contents.given, len(spec.steps), overflows=scaled)
+        given = _unstack(
+            datasets,
+            contents.given,
+            len(spec.steps),
+            overflows=scaled,
+            maskable=maskable_inputs(spec),
+        )
         expected = _unstack(datasets, contents.expected, len(spec.steps))
         flat = read_numbers(datasets, "scales")
         codes = datasets["element_scales"] if contents.format > 1 else None
@@ -170,23 +176,31 @@ def read_json(datasets: Datasets, name: str, kind: type[T]) -> T:
         raise Unreadable(f"invalid {name}: {error}") from None
 
 
-def read_numbers(datasets: Datasets, name: str, *, finite: bool = True) -> Array:
+def read_numbers(
+    datasets: Datasets, name: str, *, finite: bool = True, maskable: bool = False
+) -> Array:
+    """`maskable` lets minus infinity count as finite."""
     if (array := datasets[name]).dtype.kind == "S":
         raise Unreadable(f"{name} holds text, not numbers")
-    if finite and not np.isfinite(array).all():
+    if finite and not (np.isfinite(array) | (maskable and array == -np.inf)).all():
         raise Unreadable(f"{name} holds a value that is not finite")
     return array
 
 
 def _unstack(
-    datasets: Datasets, stacks: list[Stack], count: int, *, overflows: bool = False
+    datasets: Datasets,
+    stacks: list[Stack],
+    count: int,
+    *,
+    overflows: bool = False,
+    maskable: Collection[str] = (),
 ) -> list[Tensors]:
     """`overflows` lets gradients hold infinities and NaN, for a loss scaler to skip."""
     steps: list[Tensors] = [{} for _ in range(count)]
     for stack in stacks:
         name = _tensor(stack.dataset)
         finite = not (overflows and role_of(name) in ("grad", "upstream"))
-        array = read_numbers(datasets, stack.dataset, finite=finite)
+        array = read_numbers(datasets, stack.dataset, finite=finite, maskable=name in maskable)
         if array.shape[:1] != (len(stack.steps),) or not all(0 <= n < count for n in stack.steps):
             raise Unreadable(f"{stack.dataset} does not fit the steps that are listed for it")
         for row, number in enumerate(stack.steps):

@@ -19,7 +19,7 @@ class CrossEntropy(Reduced[cross_entropy.CrossEntropy]):
         self.target_weight = (self.one_hot * w).sum(-1, keepdims=True)
         self.peak, self.spread = self.smoothed(w)
         self.log_p = fp.round(x - self.logsumexp(x))
-        terms = fp.round((self.peak * self.one_hot * self.log_p).sum(-1))
+        terms = fp.round((self.peak * np.where(self.one_hot, self.log_p, 0)).sum(-1))
         if self.op.label_smoothing:
             terms = fp.round(terms + fp.sum(self.spread * self.log_p, -1))
         return {"y": self.reduce(-terms)}
@@ -40,13 +40,15 @@ class CrossEntropy(Reduced[cross_entropy.CrossEntropy]):
 
     def backward(self, upstream: Tensors) -> Tensors:
         dterms = self.reduce_back(upstream["y"])[..., None]
-        return {"x": self.fp.round(dterms * self.slopes(self.fp.exp(self.log_p)))}
+        # A kernel may round twice, but only after the loss scale in `dterms` has lifted the slopes.
+        dx = self.fp.round(dterms * self.slopes(self.fp.exp(self.log_p)))
+        return {"x": self.fp.round(dx)}
 
     def slopes(self, p: Array) -> Array:
         """d term / d x. Without class weights, the `mass` of a kept row is 1."""
         q = self.fp.round(self.peak * self.one_hot + self.spread)
         mass = self.fp.round(self.peak + self.spread.sum(-1, keepdims=True))
-        return self.fp.round(mass * p - q)
+        return np.asarray(mass * p - q)
 
 
 class LinearCrossEntropy(CrossEntropy):
