@@ -143,4 +143,4 @@ def test_only_a_case_that_ran_and_passed_confirms_its_golden(suite, write):
     statuses = {"gru/basic": "pass", "lstm/basic": "pass", "rnn/basic": "error"}
     results = [Result(id, "float32", status) for id, status in statuses.items()]
     report = Report(backend="other", scope="training", baseline=str(path), results=results)
-    assert f"1 of the {len(suite.all_ids)} goldens" in support.page([report], suite)
+    assert f"1 of the {len(suite.ids)} goldens" in support.page([report], suite)
