@@ -10,6 +10,8 @@ PATCHY = """
     import backproof
 
     class Patchy(backproof.Backend):
+        supported_features = ("*",)
+
         def run(self, case, dtype):
             if case.id == "gru/basic":
                 raise backproof.Unsupported("no gru")
