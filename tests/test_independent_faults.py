@@ -20,6 +20,7 @@ from independent_faults.bugs import CATALOGUED, UNCATALOGUED  # noqa: E402
 
 pytestmark = pytest.mark.slow
 SAMPLE = 24
+EDITION = 4  # Later cases need features that the separate backend lacks.
 COSTLY = ("long", "tail-", "deep-", "stacked-bidirectional", "lazy")
 WITH_DENSE = "y-only"  # The separate backend has no dense op.
 
@@ -39,6 +40,7 @@ def sample(suite):
     def run(globs):
         left_out = (*COSTLY, WITH_DENSE)
         ids = [id for id in suite.select(globs) if not any(word in id for word in left_out)]
+        ids = [id for id in ids if suite.editions.of(id) <= EDITION]
         return [golden for golden in map(load, evenly(ids, SAMPLE)) if "float32" in golden.dtypes]
 
     return run

@@ -76,11 +76,13 @@ class SinkNotInDenominator(Attention):
         wrong = super().backward(
             {"y": self.join(self.split(upstream["y"]) / np.where(total, total, 1))}
         )
-        return wrong | {"sinks": right["sinks"]}
+        return wrong | {"sinks": right["sinks"]} if "sinks" in right else right
 
 
 class SinkTermsRounded(Attention):
     def backward(self, upstream: Tensors) -> Tensors:
+        if "sinks" not in self.inputs:
+            return super().backward(upstream)
         terms = self.fp.round(self.fp.round(self.p_sink * self.y) * self.split(upstream["y"]))
         return super().backward(upstream) | {"sinks": -terms.sum((0, 2, 3))}
 
