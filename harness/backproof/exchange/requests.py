@@ -18,7 +18,7 @@ from backproof.tensors.arrays import Tensors
 
 
 def file_name(id: str, dtype: str, kind: str) -> str:
-    """`kind` is `request` or `response`."""
+    """`kind` is `request`, `response` or `failure`."""
     return f"{id}.{dtype}.{kind}.safetensors"
 
 
@@ -59,6 +59,14 @@ def request_id(case: Case, dtype: str) -> str:
 
 
 def encode_request(case: Case, dtype: str, expected: Iterable[Target] = ()) -> bytes:
+    data: bytes = save(*request_contents(case, dtype, expected))
+    return data
+
+
+def request_contents(
+    case: Case, dtype: str, expected: Iterable[Target]
+) -> tuple[Tensors, dict[str, str]]:
+    """The tensors and the metadata of a request's file."""
     tensors, allowances = _given(case), {}
     for target in expected:
         name = f"{target.step}/{target.name}"
@@ -72,5 +80,4 @@ def encode_request(case: Case, dtype: str, expected: Iterable[Target] = ()) -> b
         "spec": _in_full(case),
     }
     text = msgspec.json.encode(message | ({"expected": allowances} if allowances else {}))
-    data: bytes = save(tensors, {KEY: text.decode()})
-    return data
+    return tensors, {KEY: text.decode()}

@@ -16,6 +16,7 @@ from backproof.results.case import Status
 from backproof.system.errors import Crashed, Malformed, Unsupported
 from backproof.system.text import shortened
 from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.names import is_debug
 
 TRACEBACK_CHARACTERS = 16384
 
@@ -30,6 +31,8 @@ class Replay:
     """Why it did not finish, if it did not."""
     message: str = ""
     output: str = ""
+    debug: dict[int, Tensors] = field(default_factory=dict)
+    """The extra tensors of the checked steps, which are never judged."""
 
 
 def judged_steps(case: Case, scope: Scope) -> int:
@@ -49,7 +52,9 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
         # Asking for one more step shows a surplus, and lets the backend finish its work.
         for tensors in islice(yielded, steps + (steps == len(case.steps))):
             if done.count < steps and case.steps[done.count].checked:
-                done.steps[done.count] = _copy_step(tensors, done.count)
+                copies = done.steps[done.count] = _copy_step(tensors, done.count)
+                if extras := list(filter(is_debug, copies)):
+                    done.debug[done.count] = {name: copies.pop(name) for name in extras}
             done.count += 1
     except Unsupported as reason:
         done.status, done.message = "unsupported", _printable(reason) or "no reason given"

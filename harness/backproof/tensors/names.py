@@ -13,6 +13,7 @@ _UNKNOWN = Role()
 # An id becomes a path, so it has two parts and neither can be `..`.
 CASE_ID = re.compile(r"[A-Za-z0-9_][\w.+-]{0,63}/[A-Za-z0-9_][\w.+-]{0,159}", re.ASCII)
 WORD = re.compile(r"[A-Za-z_][\w-]{0,63}", re.ASCII)
+DEBUG = "debug:"
 
 
 class Name(NamedTuple):
@@ -30,6 +31,11 @@ def parse(name: str) -> Name:
     node, role, rest = [*name.split("/", 2), ""][:3] if "/" in name else ("", name, "")
     tensor, _, part = rest.partition(".")
     return Name(node, role, tensor, part)
+
+
+def is_debug(name: object) -> bool:
+    """Whether a backend gave this tensor only to have it dumped. No declared name has a colon."""
+    return DEBUG in str(name)
 
 
 def role_of(name: str) -> str:
