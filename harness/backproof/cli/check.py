@@ -45,6 +45,10 @@ def _shard(text: str) -> tuple[int, int]:
 @click.option("--update-baseline", is_flag=True, help="Make the baseline fit this run.")
 @click.option("--against", metavar="BACKEND", help="Compare with this backend, not the goldens.")
 @output_options
+@click.option(
+    "--dump", type=shared.FOLDER, metavar="DIR", help="Write each failure's tensors there."
+)
+@click.option("--coverage", is_flag=True, help="Say what ran, and which known faults it misses.")
 @click.option("--shard", metavar="I/N", help="Run the I-th of N parts, from 1.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, help="Workers.  [default: 1]")
 @click.option(
@@ -68,6 +72,8 @@ def check(
     baseline: Path | None,
     update_baseline: bool,
     against: str | None,
+    dump: Path | None,
+    coverage: bool,
     shard: str | None,
     jobs: int,
     timeout: float | None,
@@ -103,6 +109,10 @@ def check(
         raise click.UsageError("give --k, or --rtol and --atol, not both")
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
+    if coverage and (shard or against):
+        raise click.UsageError(
+            "--coverage is of a whole run on goldens, so no --shard or --against"
+        )
     settings = Settings(
         backend=backend,
         dtypes=dtypes,
@@ -113,8 +123,14 @@ def check(
         jobs=jobs,
         timeout=timeout,
         in_process=in_process,
+        coverage=coverage,
     )
     # A backend in this process may change the working directory.
+    if dump:
+        from backproof.reports.dump import dumper
+
+        writer = dumper(dump.absolute() if in_process else dump)
+        settings = dataclasses.replace(settings, dump=writer)
     suite = Suite(goldens.absolute() if goldens and in_process else goldens)
     gate, edition = None, offered_edition(suite, [backend, against])
     if baseline and (baseline.exists() or not update_baseline):

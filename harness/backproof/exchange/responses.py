@@ -1,6 +1,7 @@
 """Read the response to a request, trusting nothing about it."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (lets safetensors read bfloat16)
@@ -13,9 +14,11 @@ from backproof.model.case import Case
 from backproof.model.plan import plan
 from backproof.system.errors import Malformed, Unsupported
 from backproof.tensors.arrays import Tensors
+from backproof.tensors.names import is_debug
 
 HEADER_BYTES = 1 << 20
 BYTES_PER_NAME = 512
+DEBUG_BYTES = 1 << 30
 
 
 def read_response(path: Path, case: Case, dtype: str) -> list[Tensors]:
@@ -24,7 +27,8 @@ def read_response(path: Path, case: Case, dtype: str) -> list[Tensors]:
         raise Malformed(f"there is no response {path.name}")
     # Enough for every tensor of every step in float64, and twice over.
     sizes = (16 * math.prod(t.shape) + BYTES_PER_NAME for step in plan(case) for t in step.values())
-    if (size := path.stat().st_size) > (limit := HEADER_BYTES + sum(sizes)):
+    size, limit = path.stat().st_size, HEADER_BYTES + sum(sizes)
+    if size > limit and size > limit + _room_for_debugging(path):
         raise Malformed(f"the response has {size:,} bytes, and this case needs under {limit:,}")
 
     steps: dict[str, Tensors] = {str(number): {} for number in range(len(case.steps))}
@@ -39,6 +43,14 @@ def read_response(path: Path, case: Case, dtype: str) -> list[Tensors]:
     except (SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
         raise Malformed(f"the response is not a readable safetensors file: {error}") from None
     return list(steps.values())
+
+
+def _room_for_debugging(path: Path) -> int:
+    """Only the header is read."""
+    with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
+        shapes = (file.get_slice(name).get_shape() for name in filter(is_debug, file.keys()))
+        return min(DEBUG_BYTES, sum(8 * math.prod(shape) for shape in shapes))
+    return 0
 
 
 def _check_metadata(text: str | None, case: Case, dtype: str) -> None:

@@ -17,7 +17,7 @@ from backproof.ops import OPS
 from backproof.system.errors import Malformed, Unsupported
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import numpy_dtype
-from backproof.tensors.names import gradient_of, parse, role_of, weight_of, with_role
+from backproof.tensors.names import gradient_of, is_debug, parse, role_of, weight_of, with_role
 
 
 class AutogradBackend(TableBackend):
@@ -87,7 +87,8 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
     def apply(training: bool, node: Node, inputs: Named, weights: Named) -> Mapping[str, Any]:
         found = functions[node.name](node, training, **inputs, **weights)
         outputs = found if isinstance(found, Mapping) else {"y": found}
-        if outputs.keys() != (declared := OPS[node.op].outputs).keys():
+        declared = OPS[node.op].outputs
+        if {port for port in outputs if not is_debug(port)} != declared.keys():
             raise Malformed(f"{node.op} must return {list(declared)}, not {list(outputs)}")
         return {port: hand_on(f"{node.name}/output/{port}", v) for port, v in outputs.items()}
 

@@ -21,7 +21,7 @@ from backproof.model.spec import Node
 from backproof.ops import OPS
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
-from backproof.tensors.names import gradient_of, parse, qualify, select, with_role
+from backproof.tensors.names import gradient_of, is_debug, parse, qualify, select, with_role
 from backproof.tensors.strides import laid_out
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]
@@ -164,7 +164,9 @@ def _backward(
         for name, gradient in found.items():
             if f"{node.name}/{'input' if name in ports else 'weight'}/{name}" in frozen:
                 continue
-            if name not in ports:
+            if is_debug(name):
+                tensors[f"{node.name}/grad/{name}"] = _copy(gradient)
+            elif name not in ports:
                 gradients[f"{node.name}/weight/{name}"] = _copy(gradient)
             elif name in given and ports[name].differentiable:
                 tensors[f"{node.name}/dx/{name}"] = _copy(dense(gradient))

@@ -46,7 +46,7 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
     steps = judged_steps(case, backend.scope)
     try:
         _require_fit(backend, case, dtype)
-        yielded = backend.run(_private(as_sent(case, _features(backend)), dtype), dtype)
+        yielded = backend.run(_private(as_sent(case, named_features(backend)), dtype), dtype)
         if yielded is None or isinstance(yielded, Mapping):
             raise Malformed("run() must yield one mapping for each step, not return a value")
         # Asking for one more step shows a surplus, and lets the backend finish its work.
@@ -73,7 +73,7 @@ def replay(backend: Backend, case: Case, dtype: str) -> Replay:
     return done
 
 
-def _features(backend: Backend) -> list[str]:
+def named_features(backend: Backend) -> list[str]:
     """An entry in a table names its op."""
     tables = isinstance(backend, TableBackend) and [backend.ops, backend.optimizers, backend.losses]
     return [*backend.supported_features, *(name for table in tables or () for name in table)]
@@ -112,7 +112,10 @@ def _copy_array(name: object, value: object, number: int) -> Array:
         array = np.asarray(value)
     except Exception as error:
         raise Malformed(f"step {number}: {name} does not convert to an array: {error}") from None
-    if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
+    if (
+        array.dtype.kind not in ("fiub" if is_debug(name) else "fiu")
+        and array.dtype.name != "bfloat16"
+    ):
         found = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
         raise Malformed(f"step {number}: {name} is {found}, not an array of real numbers")
     return array.copy()

@@ -8,7 +8,7 @@ from backproof.interface.updater import Updater
 from backproof.model.case import Case, Step, carried_ports
 from backproof.model.spec import Node
 from backproof.system.errors import Malformed
-from backproof.tensors.names import qualify, select, state_name
+from backproof.tensors.names import is_debug, qualify, select, state_name
 
 Named: TypeAlias = dict[str, Any]
 Passes: TypeAlias = Callable[[Step, Named, Named], tuple[Named, Named]]
@@ -26,6 +26,8 @@ def run_steps(case: Case, passes: Passes, updater: Updater | None) -> Iterator[N
         if updater and step.learning_rate is not None:
             state = updater.step(gradients, step.learning_rate)
             expect_mapping(state, f"step() of {type(updater).__name__}", "states by weight")
+            tensors |= {name: value for name, value in state.items() if is_debug(name)}
+            state = {name: parts for name, parts in state.items() if not is_debug(name)}
             for name, parts in state.items():
                 expect_mapping(parts, f"step(), for {name},", "`weight` and any slots")
                 tensors |= {state_name(name, part): value for part, value in parts.items()}

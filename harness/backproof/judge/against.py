@@ -44,6 +44,21 @@ def judge_against(
         message = blamed.message if blamed is replay else f"{name}: {theirs.message}"
         return unjudged(theirs.status, message=message, output=blamed.output)
 
+    wanted = targets_against(golden, theirs, dtype, scope, tolerance)
+    if isinstance(wanted, str):
+        return unjudged("fail", message=f"{name} {wanted}", output=theirs.output)
+    result = judge_targets(golden, wanted, replay, dtype, scope)
+    if result.divergence is None:
+        return result
+    return msgspec.structs.replace(
+        result, message=result.message.replace(", expected", f", {name} has")
+    )
+
+
+def targets_against(
+    golden: Golden, theirs: Replay, dtype: str, scope: Scope, tolerance: Tolerance
+) -> list[Target] | str:
+    """The other backend's values as targets, or what is wrong with them."""
     factor = 2 if tolerance.rtol is None and tolerance.atol is None else 1
     wanted: list[Target] = []
     for target in targets(golden, dtype, scope, tolerance) if not theirs.status else ():
@@ -51,17 +66,9 @@ def judge_against(
         if value is None and not target.required:
             continue
         if value is None or value.shape != target.expected.shape or not np.isfinite(value).all():
-            problem = (
-                f"{name} gave no finite {target.name} of the right shape in step {target.step}"
-            )
-            return unjudged("fail", message=problem, output=theirs.output)
+            return f"gave no finite {target.name} of the right shape in step {target.step}"
         expected = value.astype(np.float64)
         by_code = None if target.by_code is None else factor * target.by_code
         absolute = factor * target.absolute
         wanted.append(replace(target, expected=expected, absolute=absolute, by_code=by_code))
-    result = judge_targets(golden, wanted, replay, dtype, scope)
-    if result.divergence is None:
-        return result
-    return msgspec.structs.replace(
-        result, message=result.message.replace(", expected", f", {name} has")
-    )
+    return wanted

@@ -16,7 +16,7 @@ from backproof.results.tolerance import STANDARD, Tolerance
 from backproof.system.suggestions import did_you_mean
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import EPS
-from backproof.tensors.names import role
+from backproof.tensors.names import DEBUG, role
 
 NEAR = 0.5  # A tensor past this share of its tolerance may fail on another machine.
 
@@ -117,7 +117,8 @@ def _undeclared(golden: Golden, replay: Replay) -> str:
     for step, tensors in replay.steps.items():
         for name in tensors:
             if name not in (declared := golden.plans[step]):
-                return f"step {step} declares no tensor {name!r}.{did_you_mean(name, declared)}"
+                hint = did_you_mean(name, declared) or f" An extra one's name starts with {DEBUG}"
+                return f"step {step} declares no tensor {name!r}.{hint}"
     return ""
 
 

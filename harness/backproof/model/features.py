@@ -79,13 +79,18 @@ def _added(kind: str, values: Mapping[str, Any]) -> Iterator[str]:
             yield f"{kind}.{word}"
 
 
+def missing_features(case: Case, supported: Collection[str]) -> list[str]:
+    return sorted(feature for feature in features_of(case) if not _named(feature, supported))
+
+
+def _named(feature: str, supported: Collection[str]) -> bool:
+    return any(fnmatchcase(feature, glob) for glob in supported)
+
+
 def as_sent(case: Case, supported: Collection[str]) -> Case:
     """Leave out the options that a backend does not know, or raise `Unsupported` if they matter."""
     if "*" in supported:
         return case
-
-    def named(feature: str) -> bool:
-        return any(fnmatchcase(feature, glob) for glob in supported)
 
     def trimmed(part: Part, kind: str) -> Part:
         options = {
@@ -93,12 +98,12 @@ def as_sent(case: Case, supported: Collection[str]) -> Case:
             for name, value in part.options.items()
             if is_original(kind, name)
             or any(glob.startswith(f"{kind}.{name}=") for glob in supported)
-            or named(f"{kind}.{name}")
-            or named(f"{kind}.{name}={value}")
+            or _named(f"{kind}.{name}", supported)
+            or _named(f"{kind}.{name}={value}", supported)
         }
         return replace(part, options=options)
 
-    if missing := sorted(feature for feature in features_of(case) if not named(feature)):
+    if missing := missing_features(case, supported):
         raise Unsupported(
             f"needs {', '.join(missing)}. To opt in, name that in the backend's tables or "
             "`supported_features`, or for a runner with `--option features=`"

@@ -13,12 +13,17 @@ class Plain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     """Immutable data that refuses fields it does not know."""
 
 
+def refusals(subject: str, name: str, value: Any) -> tuple[str, str]:
+    """How `require` words the refusal of one value, and of any rate but zero."""
+    return f"{subject} with {name}={value!r}", f"{subject} with {name}"
+
+
 def _require(subject: str, options: Mapping[str, Any], allowed: Mapping[str, Any]) -> None:
     for name, values in allowed.items():
         if options[name] not in (values if isinstance(values, set | frozenset) else [values]):
             # Without the number, all cases that use a rate share one reason.
             rate = isinstance(options[name], float) and values == 0
-            raise Unsupported(f"{subject} with {name}" + ("" if rate else f"={options[name]!r}"))
+            raise Unsupported(refusals(subject, name, options[name])[rate])
 
 
 class Node(Plain, frozen=True):

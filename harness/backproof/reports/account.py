@@ -39,6 +39,7 @@ def account(report: Report, result: Result) -> dict[str, str]:
         "Finding": finding.title if finding and explained and not result.diagnosis else "",
         **{name.capitalize(): text for name, text in explained.items()},
         "Output": result.output if failed else "",
+        "Dump": result.dump or "",
         "Rerun": rerun_command(report, result) if failed else "",
     }
     return {name: visible(text).rstrip() for name, text in texts.items() if text.strip()}

@@ -9,8 +9,10 @@ tolerance/STEP/NAME        how far each element may be from its true value
 import filecmp
 import os
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -25,6 +27,16 @@ from backproof.model.case import Case, prepare
 from backproof.system.errors import BackproofError
 from backproof.tensors.arrays import Array
 from backproof.tensors.names import family_of, without_family
+
+
+def dumper(folder: Path) -> Callable[[Case, str, Replay, Iterable[Target]], Path]:
+    """Refuse a folder that cannot be written before the run, not at its first failure."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BackproofError(f"cannot dump to {folder}: {error.strerror}") from None
+    return partial(write_dump, folder)
 
 
 def write_dump(

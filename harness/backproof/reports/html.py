@@ -16,6 +16,7 @@ import jinja2
 import msgspec
 
 from backproof.reports.account import Standing, account, outcome, standing
+from backproof.reports.coverage import coverage_sections
 from backproof.reports.scoreboard import scoreboard
 from backproof.reports.wording import conclusion, explanation, title
 from backproof.results.case import STATUSES, Divergence, Result
@@ -47,6 +48,7 @@ def to_html(reports: Sequence[Report]) -> str:
         title=title,
         conclusion=conclusion,
         explanation=explanation,
+        coverage_sections=coverage_sections,
         plural=plural,
         board=scoreboard(reports),
         dtypes=sorted({row["dtype"] for row in rows}),

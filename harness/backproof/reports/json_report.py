@@ -23,6 +23,7 @@ def to_json(reports: Sequence[Report]) -> str:
     fields = msgspec.structs.asdict(report)
     results = fields.pop("results")
     head = {"format": FORMAT, **fields, "verdict": report.verdict, "summary": tally(results)}
+    head["ran"] = {op: share._asdict() for op, share in report.reach.by_op.items()}
     # One result a line: short enough to grep, and a heat map does not take a thousand lines.
     lines = b",\n    ".join(map(_encode, results))
     opening = msgspec.json.format(_encode(head)).removesuffix(b"\n}")
@@ -46,7 +47,7 @@ def _unescaped(value: object) -> object:
 
 
 def read_report(path: Path) -> Report:
-    """`verdict` and `summary` are not read, but derived from the results again."""
+    """`verdict`, `summary` and `ran` are not read, but derived from the results again."""
     data = read_bytes(path, MAX_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

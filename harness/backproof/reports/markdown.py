@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from backproof.reports.account import Standing, account, outcome, standing
+from backproof.reports.coverage import coverage_sections
 from backproof.reports.scoreboard import Cell, scoreboard
 from backproof.reports.wording import conclusion, others, title
 from backproof.results.case import Result
@@ -61,6 +62,9 @@ def _section(report: Report, room: int) -> Iterator[str]:
     groups = [group for _, group in report.by_cause(report.failures) + report.by_cause(known)]
     listed = (_failure(report, group) for group in groups)
     yield from _capped(listed, len(groups), "failures", room - room // 4)
+    for heading, lines in coverage_sections(report, every=False).items():
+        yield f"### {heading}"
+        yield "\n".join(f"    {line}" for line in lines)
 
 
 def _failure(report: Report, group: Sequence[Result]) -> str:

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from backproof.reports.coverage import coverage_sections
 from backproof.reports.scoreboard import scoreboard
 from backproof.reports.wording import (
     conclusion,
@@ -79,11 +81,18 @@ def print_report(report: Report, console: Console, *, verbose: bool = False) -> 
         console.print(Text.assemble("\n", ("BASELINE", "bold red"), " ", visible(problem)))
     console.print()
     console.print(_by_family(report))
-    _print_reasons(
-        "unsupported", (r.message for r in report.results if r.status == "unsupported"), console
-    )
+    if not report.coverage:
+        declined = (r.message for r in report.results if r.status == "unsupported")
+        _print_reasons("unsupported", declined, console)
     known = (r.reason for r in report.results if r.gate == "expected" and r.status in FAILING)
     _print_reasons("failures that the baseline lists", known, console)
+    for heading, lines in coverage_sections(report, every=verbose).items():
+        console.print(f"\n{heading}", style="bold")
+        for line in lines:
+            console.print(f"  {line}")
+    if dumps := [Path(result.dump) for result in report.results if result.dump]:
+        folder = visible(str(dumps[0].parent.parent))
+        console.print(f"\nThe tensors of {plural(len(dumps), 'failure')} are in {folder}")
     colour = {"conforms": "green", "fails": "red", "none": "yellow"}[report.verdict]
     console.print(f"\n{visible(conclusion(report))}", style=f"bold {colour}")
 
@@ -100,6 +109,8 @@ def _print_failure(report: Report, result: Result, console: Console) -> None:
         console.print(f"  {visible(result.reason)}")
     for line in visible(result.output).splitlines()[-OUTPUT_LINES:]:
         console.print(f"  | {line}", style="dim")
+    if result.dump:
+        console.print(f"  dump:  {visible(result.dump)}", style="cyan")
     console.print(f"  rerun: {visible(rerun_command(report, result))}", style="cyan")
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from backproof.reports.coverage import reach_notes
 from backproof.results.case import Finding, Result
 from backproof.results.run import Report, tally
 from backproof.store.editions import ELEMENT_SCALES
@@ -47,6 +48,7 @@ def conclusion(report: Report) -> str:
 
 def caveats(report: Report) -> Iterator[str]:
     """All that makes a verdict say less than it seems to."""
+    yield from reach_notes(report.reach)
     if report.scope != "training":
         yield f"only {_SCOPES[report.scope]} compared (scope: {report.scope})"
     else:

@@ -64,6 +64,8 @@ class Result(Struct, frozen=True):
     extent: Extent | None = None
     gradients: Literal["compared", "inference", "absent"] | None = None
     """For a case with layers: `absent` if it trains them, but its golden holds no gradient."""
+    dump: str | None = None
+    """The file that holds this failure's tensors, if one was asked for."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -85,6 +85,7 @@ def _join(reports: Sequence[Report]) -> Report:
     return replace(
         first,
         shards=(),
+        coverage=None if reports[1:] else first.coverage,  # each holds for its own cases only
         incomplete="; ".join(dict.fromkeys(r.incomplete for r in reports if r.incomplete)),
         findings=_join_findings([finding for report in reports for finding in report.findings]),
         problems=list(dict.fromkeys(problem for report in reports for problem in report.problems)),

@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from backproof.results.case import STATUSES, Finding, Result
+from backproof.results.coverage import Coverage
 from backproof.results.tolerance import STANDARD, Tolerance
+
+if TYPE_CHECKING:
+    from backproof.results.reach import Reach
 
 Verdict = Literal["conforms", "fails", "none"]
 EXIT_CODES: dict[Verdict, int] = {"conforms": 0, "fails": 1, "none": 2}
@@ -55,12 +59,21 @@ class Report(Struct, frozen=True, kw_only=True, dict=True):
     """What fails the gate apart from any result: dead entries, a narrowed scope."""
     incomplete: str = ""
     """Why the run ended early, if it did."""
+    ops: tuple[str, ...] = ()
+    """The ops, optimizers and losses that the backend names. It also has any that it ran."""
+    coverage: Coverage | None = None
     findings: list[Finding] = []
     results: list[Result]
 
     @cached_property
     def finding_of(self) -> dict[tuple[str, str], Finding]:
         return {key: finding for finding in self.findings for key in finding.results}
+
+    @cached_property
+    def reach(self) -> "Reach":
+        from backproof.results.reach import reach_of  # which needs NumPy
+
+        return reach_of(self.results, self.ops, self.scope)
 
     def by_cause(self, results: Iterable[Result]) -> list[tuple[Finding | None, list[Result]]]:
         """Group results by their findings, in those findings' order, and others by their reason."""

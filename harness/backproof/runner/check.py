@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
     from backproof.diagnosis.evidence import Evidence
     from backproof.interface.backend import Scope
     from backproof.interface.replay import Replay
+    from backproof.judge.targets import Target
+    from backproof.model.case import Case
     from backproof.model.golden import Golden
+    from backproof.results.coverage import Coverage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,9 @@ class Settings:
     in_process: bool = False
     blocks: Callable[[Result], bool] = lambda result: result.blocks
     """Whether a result fails the run, and so is worth diagnosing."""
+    dump: Callable[[Case, str, Replay, Iterable[Target]], Path] | None = None
+    """Writes the tensors of a failure that fails the run."""
+    coverage: bool = False
 
     def openers(self) -> list[Callable[[], Session]]:
         """Openers for the backend and, if there is one, for the one that it is held against."""
@@ -66,6 +73,9 @@ class Run:
         self.version, self.precision, self.declared = "", "float32", "float32"
         self.results: list[Result] = []
         self.findings: list[Finding] = []
+        self.ops: tuple[str, ...] = ()
+        self.coverage: Coverage | None = None
+        self._given: dict[tuple[str, str], set[str]] = {}
 
     def execute(self, progress: Callable[[Result], None] = lambda result: None) -> Report:
         with ExitStack() as stack:
@@ -79,7 +89,7 @@ class Run:
             from backproof.judge.against import common_scope
 
             self.scope = common_scope(teams[0][0].scope, teams[0][-1].scope)
-            self.version = teams[0][0].version
+            self.version, self.ops = teams[0][0].version, teams[0][0].ops
             declared = [session.matmul_precision for session in teams[0]]
             self.suite = JudgedSuite(self.suite, self.selection.edition, *declared)
             self.precision, self.declared = self.suite.precision, declared[0]
@@ -92,6 +102,11 @@ class Run:
                 self._compare_elsewhere(teams[0])
             if evidence.failures or evidence.large or evidence.others:
                 self._diagnose(evidence, teams[0][0])
+        if self.settings.coverage:
+            from backproof.runner.coverage import measure_coverage
+
+            features = teams[0][0].features
+            self.coverage = measure_coverage(self.suite, self.report(), features, self._given)
         return self.report()
 
     def report(self, incomplete: str = "") -> Report:
@@ -109,6 +124,8 @@ class Run:
             left_out=self.selection.left_out,
             shards=(self.shard,) if self.shard else (),
             incomplete=incomplete,
+            ops=self.ops,
+            coverage=self.coverage,
             findings=self.findings,
             results=sorted(self.results, key=lambda result: result.case),
         )
@@ -121,21 +138,39 @@ class Run:
         self, evidence: Evidence, depth: int, team: list[Session], ids: Iterator[str]
     ) -> Iterator[Result]:
         for golden, dtype, replay in pipelined(team[0], self._runs(ids), depth):
-            result = self._judge(team, golden, dtype, replay)
+            theirs = self._theirs(team, golden, dtype)
+            result = self._judge(golden, dtype, replay, theirs)
+            if self.settings.coverage and result.compared:
+                self._given[result.key] = {name for step in replay.steps.values() for name in step}
             if result.blocks and self.settings.blocks(result):
                 if replay.status == "crash":  # and not only the backend that it is held against
                     result = team[0].explain_crash(result, golden.case)
+                if dump := self.settings.dump:
+                    path = dump(golden.case, dtype, replay, self._targets(golden, dtype, theirs))
+                    result = replace(result, dump=str(path))
                 evidence.add_failure(result, golden, replay)
             self.results.append(result)
-            del golden, replay  # before the next, which may be large, is read
+            del golden, replay, theirs  # before the next, which may be large, is read
             yield result
 
-    def _judge(self, team: list[Session], golden: Golden, dtype: str, replay: Replay) -> Result:
+    def _theirs(self, team: list[Session], golden: Golden, dtype: str) -> Replay | None:
+        return team[1].replay(golden.case, dtype) if self.settings.against else None
+
+    def _targets(self, golden: Golden, dtype: str, theirs: Replay | None) -> Iterable[Target]:
+        from backproof.judge.against import targets_against
+        from backproof.judge.targets import targets
+
+        if theirs is None:
+            return targets(golden, dtype, self.scope, self.settings.tolerance)
+        wanted = targets_against(golden, theirs, dtype, self.scope, self.settings.tolerance)
+        return () if isinstance(wanted, str) else wanted
+
+    def _judge(self, golden: Golden, dtype: str, replay: Replay, theirs: Replay | None) -> Result:
         from backproof.judge.against import judge_against
         from backproof.judge.comparison import judge
 
-        if self.settings.against:
-            other = (self.settings.against, team[1].replay(golden.case, dtype))
+        if self.settings.against and theirs:
+            other = (self.settings.against, theirs)
             return judge_against(golden, replay, other, dtype, self.scope, self.settings.tolerance)
         return judge(golden, replay, dtype, self.scope, self.settings.tolerance)
 
@@ -147,7 +182,8 @@ class Run:
         offered = bool(self.results)
         for golden, dtype in self._runs(sorted(set(self.selection.ids) - set(self.ids))):
             offered = True
-            result = self._judge(team, golden, dtype, team[0].replay(golden.case, dtype))
+            replay = team[0].replay(golden.case, dtype)
+            result = self._judge(golden, dtype, replay, self._theirs(team, golden, dtype))
             if self.shard and result.compared:
                 self.shard = replace(self.shard, borrowed=result.key)
             costly = result.status in ("crash", "timeout") and self.settings.blocks(result)

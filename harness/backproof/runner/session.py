@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from backproof.interface.backend import Scope
     from backproof.interface.replay import Replay
     from backproof.model.case import Case
+    from backproof.runner.host import Description
 
 DEFAULT_TIMEOUT = 120.0
 _WARM_UP = (
@@ -40,28 +41,36 @@ class Session:
         self, name: str, options: Mapping[str, str], timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         self.name, self._timeout = name, timeout
-        self._worker = Worker(f"backend {name}", "backproof.runner.host:Host", name, options)
+        self._worker = Worker(f"backend {name}", "backproof.runner.host:WorkerHost", name, options)
         self._warm = False
 
     @cached_property
-    def _description(self) -> tuple[Scope, str, str]:
+    def _description(self) -> Description:
         try:
-            description: tuple[Scope, str, str] = self._worker.call("describe")
+            description: Description = self._worker.call("describe")
         except Lost as lost:
             raise BackproofError(f"backend {self.name} did not start: {lost}") from None
         return description
 
     @property
     def scope(self) -> Scope:
-        return self._description[0]
+        return self._description.scope
 
     @property
     def version(self) -> str:
-        return self._description[1]
+        return self._description.version
 
     @property
     def matmul_precision(self) -> str:
-        return self._description[2]
+        return self._description.matmul_precision
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self._description.features
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return self._description.ops
 
     def submit(self, case: Case, dtype: str) -> None:
         """Queue a replay, which `collect` returns in its turn."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -132,6 +133,9 @@ class _Run:
         except BackproofError as error:
             raise pytest.fail.Exception(visible(str(error)), pytrace=False) from None
         request.node.user_properties.append((plugin.STATUS, result.status))
+        named = [op for op in result.uses if op in session.ops]
+        facts = json.dumps([dtype, result.status, result.uses, named, session.scope])
+        request.node.user_properties.append((plugin.USES, facts))
         self.compared = self.compared or result.status in plugin.COMPARED
         tallied = _ensure_plugin(request.config)
         if self.gate:
