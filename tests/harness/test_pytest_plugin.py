@@ -4,9 +4,11 @@ import os
 import shlex
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 
+import backproof
 from backproof.exchange.export import export_requests
 
 PICKY = """
@@ -107,3 +109,23 @@ def test_every_kind_of_backend_is_looked_for_beside_the_test(run_pytest, write, 
         "is no response basic",
     ):
         assert text in said, said
+
+
+@pytest.mark.parametrize("package", [False, True])
+def test_a_backend_may_be_given_as_its_class(run_pytest, write, package):
+    if package:  # whose files import each other
+        write("project/__init__.py", "")
+        write("project/picky.py", PICKY)
+    source = "import backproof\nfrom .picky import Picky as Base" if package else dedent(PICKY)
+    source += f"\nclass Mine({'Base' if package else 'Picky'}): pass\n"
+    source += "test_it = backproof.conformance_tests(Mine, 'rnn/basic', 'gru/basic')"
+    status, printed = run_pytest(source, *PLUGIN)
+    assert (status, "1 passed, 1 skipped" in printed) == (0, True), printed
+
+
+def test_a_class_that_no_worker_could_import_is_refused():
+    class Local(backproof.OpBackend):
+        pass
+
+    with pytest.raises(pytest.Collector.CollectError, match="at the top of a file"):
+        backproof.conformance_tests(Local)

@@ -2,7 +2,9 @@
 
 import os
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from backproof.gate.update import update_baseline
 from backproof.runner.check import Run, Settings
@@ -12,30 +14,41 @@ from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError
 from backproof.tensors.dtypes import DTYPES
 
-BACKEND = "my_backend.py"
-BASELINE = "baseline.toml"
-TEMPLATES = {
-    BACKEND: "my_backend.py",
-    "test_conformance.py": "conformance_test.txt",
-    ".github/workflows/backproof.yml": "workflow.yml",
-}
+BACKEND, TEST = "my_backend.py", "test_conformance.py"
+WORKFLOW, BASELINE = ".github/workflows/backproof.yml", "baseline.toml"
+KINDS = {"numpy": "my_backend.py", "torch": "torch_backend.txt", "jax": "jax_backend.txt"}
+PACKAGES = {"torch": "torch", "jax": "jax flax optax"}
 
 
-def write_scaffold(folder: Path) -> list[Path]:
+def write_scaffold(folder: Path, kind: str = "numpy") -> list[Path]:
     """Write a backend, its test, a workflow and the baseline that gates it; or else nothing."""
-    paths = [folder / name for name in (*TEMPLATES, BASELINE)]
+    texts = {
+        BACKEND: _template(KINDS[kind]),
+        TEST: _template("conformance_test.txt"),
+        WORKFLOW: fill_workflow(_template("workflow.yml"), PACKAGES.get(kind, "")),
+    }
+    paths = [folder / name for name in (*texts, BASELINE)]
     if taken := [str(path) for path in paths if os.path.lexists(path)]:
         raise BackproofError(
             f"{', '.join(taken)} already exist{'s' * (len(taken) == 1)}, so nothing was written. "
             "Name another folder."
         )
+    if missing := [name for name in PACKAGES.get(kind, "").split() if not find_spec(name)]:
+        raise BackproofError(
+            f"--kind {kind} needs {', '.join(missing)}: pip install 'backproof[{kind}]'"
+        )
     suite = Suite()
-    settings = Settings(backend=f"{__name__}.templates.my_backend:Mine", dtypes=DTYPES)
-    report = Run(suite, select_cases(suite, ()), settings).execute()
-    for name, template in TEMPLATES.items():
+    with TemporaryDirectory() as scratch:
+        (Path(scratch) / BACKEND).write_text(texts[BACKEND], encoding="utf-8")
+        settings = Settings(backend=f"{Path(scratch) / BACKEND}:Mine", dtypes=DTYPES)
+        report = Run(suite, select_cases(suite, ()), settings).execute()
+    for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        text = (files(__name__) / "templates" / template).read_text(encoding="utf-8")
         with (folder / name).open("xb") as file:
-            file.write((fill_workflow(text) if template == "workflow.yml" else text).encode())
+            file.write(text.encode())
     update_baseline(folder / BASELINE, report, suite.ids, settings.dtypes, suite.ids)
     return paths
+
+
+def _template(name: str) -> str:
+    return (files(__name__) / "templates" / name).read_text(encoding="utf-8")

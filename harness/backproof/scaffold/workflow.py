@@ -6,12 +6,16 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 _SOURCE = 'SOURCE: "{}"'
+_CHECK = "      - name: Check the backend\n"
 # All else is percent-encoded, so a URL cannot end its YAML string or start a `${{ expression }}`.
 _PLAIN = "/:@%+[]"
 
 
-def fill_workflow(template: str) -> str:
+def fill_workflow(template: str, packages: str = "") -> str:
     """Write the source into the template, which without one stops with a message."""
+    if packages:
+        install = f"      - name: Install the framework\n        run: pip install {packages}\n"
+        template = template.replace(_CHECK, install + _CHECK)
     return template.replace(_SOURCE.format(""), _SOURCE.format(installed_from()))
 
 

@@ -16,6 +16,7 @@ from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.gate.baseline import read_baseline
 from backproof.gate.verdict import Gate
+from backproof.interface.backend import Backend
 from backproof.judge.comparison import judge
 from backproof.reports.wording import explanation, left_out_note, rerun_command
 from backproof.results.case import Result
@@ -28,14 +29,14 @@ from backproof.system.errors import BackproofError
 from backproof.system.text import visible
 from backproof.tensors.dtypes import DTYPES
 from backproof.testing import plugin
-from backproof.testing.locating import locate, locate_backend
+from backproof.testing.locating import locate, locate_backend, name_class
 
 DIAGNOSED = 10
 """Failures that are diagnosed, each by itself. `backproof check` weighs them all together."""
 
 
 def conformance_tests(
-    backend: str,
+    backend: str | type[Backend],
     *globs: str,
     dtypes: str | Sequence[str] = "float32",
     baseline: str | Path | None = None,
@@ -48,31 +49,31 @@ def conformance_tests(
 
         test_mine = backproof.conformance_tests("mine.py:Mine", baseline="baseline.toml")
 
-    The arguments are those of `backproof check`. A relative path is looked for beside the
-    calling file first. Without a baseline an unsupported case is skipped; with one, listed cases
-    are expected failures and all others must pass.
+    The arguments are those of `backproof check`, and the backend may also be its class. A
+    relative path is looked for beside the calling file first. Without a baseline an unsupported
+    case is skipped; with one, listed cases are expected failures and all others must pass.
     """
     home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
 
     try:
-        backend = locate_backend(backend, home)
+        name = locate_backend(backend, home) if isinstance(backend, str) else name_class(backend)
         suite = Suite(locate(goldens, home) if goldens else None)
         gate = Gate(read_baseline(locate(baseline, home)), suite.all_ids) if baseline else None
         if not all(isinstance(glob, str) for glob in globs):
             raise BackproofError("give each glob as a string argument of its own")
-        edition = gate.baseline.edition if gate else offered_edition(suite, [backend])
+        edition = gate.baseline.edition if gate else offered_edition(suite, [name])
         selection = select_cases(suite, globs, large=large, edition=edition)
         parameters = list(_parameters(suite, selection, dtypes, gate))
     except BackproofError as error:
         raise pytest.Collector.CollectError(f"backproof: {visible(str(error))}") from None
-    run = _Run(backend, dict(options or {}), timeout, suite, selection.edition, gate)
+    run = _Run(name, dict(options or {}), timeout, suite, selection.edition, gate)
 
     @pytest.mark.parametrize(("case", "dtype"), parameters)
     def test(request: pytest.FixtureRequest, case: str | None, dtype: str) -> None:
         if case is None and gate and (dead := gate.dead_globs()):
             pytest.fail("\n".join(dead), pytrace=False)
         if case is None:
-            pytest.skip(left_out_note(selection.left_out, selection.edition, bool(gate), backend))
+            pytest.skip(left_out_note(selection.left_out, selection.edition, bool(gate), name))
         run.test(request, case, dtype)
 
     return test

@@ -2,9 +2,12 @@
 
 import os
 import shlex
+import sys
 from pathlib import Path
 
 from backproof.exchange.programs import split_command
+from backproof.interface.backend import Backend
+from backproof.system.errors import BackproofError
 
 
 def locate(path: str | Path, home: Path) -> Path:
@@ -27,6 +30,24 @@ def locate_backend(name: str, home: Path) -> str:
         if Path(f"{module}.py").is_file() or (module / "__init__.py").is_file():
             return f"{(home / source).absolute()}:{kind}"
     return name
+
+
+def name_class(kind: object) -> str:
+    """The name by which a worker process, and `backproof check`, can import a backend's class."""
+    if not (isinstance(kind, type) and issubclass(kind, Backend)):
+        raise BackproofError(f"give a backend's name or its class, not {kind!r}")
+    module = sys.modules.get(kind.__module__)
+    source = getattr(module, "__file__", None)
+    if not source or getattr(module, kind.__qualname__, None) is not kind:
+        raise BackproofError(
+            f"a worker process must import {kind.__qualname__}, so define it at the top of a file"
+        )
+    path = Path(source).absolute()
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.name.partition(".")[0]]
+    while (root / "__init__.py").is_file():
+        root, parts = root.parent, [root.name, *parts]
+    alone = root == path.parent and path.suffix == ".py"
+    return f"{path if alone else root / '.'.join(parts)}:{kind.__qualname__}"
 
 
 def _locate_command(command: str, home: Path) -> str:

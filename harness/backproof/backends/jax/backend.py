@@ -119,6 +119,7 @@ class JaxBackend(AutogradBackend):
         "softmax_cross_entropy": partial(_mean, optax.losses.softmax_cross_entropy),
     }
     devices: Devices | None = None
+    device: Any = "cpu"
 
     def __init__(self, effort: str = "quick") -> None:
         if effort not in EFFORTS:
@@ -151,7 +152,7 @@ class JaxBackend(AutogradBackend):
         # With x64 on, Python numbers become float64, and optax's bias correction would be
         # more exact than its float32 users see it.
         x64 = dtype == "float64"
-        return within(steps, lambda: jax.enable_x64(x64), lambda: jax.default_device("cpu"))
+        return within(steps, lambda: jax.enable_x64(x64), lambda: jax.default_device(self.device))
 
     def _run_on_mesh(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         """With its arrays placed, the whole step becomes one partitioned program."""

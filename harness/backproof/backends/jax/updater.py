@@ -1,8 +1,8 @@
 """Drive an optax transformation through a case: its state and master weights."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,21 @@ from backproof.ops.optimizers import Rule
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, Shape, SparseRows, Tensors
 
+Build: TypeAlias = Callable[[Any, Any], Choice]
+
 
 class OptaxUpdater(Updater):
     """A master copy is the parameter that optax updates, as in JAX's mixed-precision training."""
 
-    def __init__(self, optimizer: Optimizer, state: dict[str, Tensors], effort: str) -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        state: dict[str, Tensors],
+        effort: str,
+        build: Build | None = None,
+    ) -> None:
         super().__init__(optimizer, state)
+        self.build = build or RULES[optimizer.kind]
         self.update = _compiled_update(effort)
         self.rule = rule_of(optimizer)
         self.params = {name: parts.get("master", parts["weight"]) for name, parts in state.items()}
@@ -33,7 +42,7 @@ class OptaxUpdater(Updater):
         checked = optimizer.kind != "muon"  # Of our rules, only that one takes any epsilon.
         if checked and getattr(self.rule, "epsilon", smallest) < smallest:
             raise Unsupported("optax refuses an epsilon below the dtype's smallest normal number")
-        self.choice = _choose(optimizer.kind, self.rule, self.params, 0.0)
+        self.choice = _choose(self.build, self.rule, self.params, 0.0)
         self.held = self.choice.transformation.init(self.params)
         given: dict[str, Tensors] = {}
         for name, parts in state.items():
@@ -65,7 +74,7 @@ class OptaxUpdater(Updater):
             cast = {name: g / float(self.scaler.scale) for name, g in cast.items()}
             cast = {name: g.astype(self.params[name].dtype) for name, g in cast.items()}
         self.params, self.held, slots = self.update(
-            self.optimizer.kind, self.rule, self.params, self.held, cast, learning_rate
+            self.build, self.rule, self.params, self.held, cast, learning_rate
         )
         if self.rule.loss_scale:
             # Flax adjusts its scale only as it differentiates, so it gets a slope to look at.
@@ -83,8 +92,8 @@ class OptaxUpdater(Updater):
         return -value if slot in self.choice.negated else value
 
 
-def _choose(kind: str, rule: Rule, names: Iterable[str], learning_rate: Any) -> Choice:
-    choice = RULES[kind](rule, learning_rate)
+def _choose(build: Build, rule: Rule, names: Iterable[str], learning_rate: Any) -> Choice:
+    choice = build(rule, learning_rate)
     chain = optax.chain(*preparation(rule, names), choice.transformation)
     if rule.loss_scale:
         chain = optax.apply_if_finite(chain, max_consecutive_errors=2**31 - 1)
@@ -92,7 +101,8 @@ def _choose(kind: str, rule: Rule, names: Iterable[str], learning_rate: Any) -> 
 
 
 def _fields(choice: Choice, rule: Rule, weight: Shape) -> dict[str, str]:
-    return {slot: choice.fields_for(weight)[slot] for slot in rule.slot_shapes(weight)}
+    fields = choice.fields_for(weight)
+    return {slot: fields[slot] for slot in rule.slot_shapes(weight) if slot in fields}
 
 
 @cache
@@ -103,9 +113,9 @@ def _compiled_update(effort: str) -> Any:
 # The rate is an argument, since it changes from step to step. The other hyperparameters stay
 # Python numbers, as users give them: optax checks only those, and works on them in float64.
 def _update(
-    kind: str, rule: Rule, params: Tensors, held: Any, gradients: Tensors, learning_rate: Any
+    build: Build, rule: Rule, params: Tensors, held: Any, gradients: Tensors, learning_rate: Any
 ) -> Any:
-    choice = _choose(kind, rule, params, learning_rate)
+    choice = _choose(build, rule, params, learning_rate)
     absent = {name: jnp.zeros_like(w) for name, w in params.items() if name not in gradients}
     updates, new = choice.transformation.update(gradients | absent, held, params)
 

@@ -30,8 +30,10 @@ def to_array(tensor: torch.Tensor) -> Array:
     return array
 
 
-def to_gradient(tensor: torch.Tensor) -> Gradient:
+def to_gradient(tensor: torch.Tensor | SparseRows) -> Gradient:
     """Repeated rows of a sparse gradient stay apart, since summing them is the optimizer's work."""
+    if isinstance(tensor, SparseRows):  # as a case gives it
+        return tensor
     if not tensor.is_sparse:
         return to_array(tensor)
     return SparseRows(to_array(tensor._indices()[0]), to_array(tensor._values()), (*tensor.shape,))

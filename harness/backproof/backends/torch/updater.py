@@ -28,6 +28,7 @@ class TorchUpdater(Updater):
     """PyTorch's name for each slot."""
     has_fused = False
     has_sparse = False
+    counts_each_weight = True
 
     def __init__(
         self,
@@ -143,7 +144,7 @@ class TorchUpdater(Updater):
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:
         shared_count = getattr(self.rule, "step_count", None) == "optimizer"
-        if shared_count and len(gradients) < len(self.parameters):
+        if shared_count and self.counts_each_weight and len(gradients) < len(self.parameters):
             raise Unsupported("PyTorch counts each weight's steps")
         for name, parameter in self.parameters.items():
             parameter.grad = self.gradient(name, gradients[name]) if name in gradients else None

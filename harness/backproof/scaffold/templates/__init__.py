@@ -1,1 +1,1 @@
-"""Copied by `backproof init`, which fills in only the workflow's SOURCE."""
+"""Copied by `backproof init`, which fills in only the workflow."""

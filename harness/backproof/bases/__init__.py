@@ -1,0 +1,1 @@
+"""What `backproof.torch.Backend` and `backproof.jax.Backend` share. It imports no framework."""

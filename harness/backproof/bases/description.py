@@ -1,0 +1,46 @@
+"""Say which of our rules an optimizer implements, or how it differs from the nearest."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from backproof.bases.backend import PlainBackend
+from backproof.bases.conventions import Fit
+from backproof.diagnosis.evidence import Evidence
+from backproof.diagnosis.findings import diagnose
+from backproof.ops import OPTIMIZERS
+from backproof.reports.wording import explanation
+from backproof.store.suite import Suite
+from backproof.system.errors import BackproofError
+
+
+def describe(backend: PlainBackend, optimizer: Callable[..., Any]) -> str:
+    backend._parameters(optimizer)  # What is no optimizer at all is refused as that.
+    fits, refusal = [], None
+    for kind in OPTIMIZERS:
+        try:
+            fits.append(backend._fit(kind, optimizer))
+        except BackproofError as error:
+            refusal = refusal or error
+    if not fits:
+        raise BackproofError(str(refusal))
+    if not (ran := [fit for fit in fits if fit.distance is not None]):
+        causes = [fit.difference for fit in fits if fit.failures]
+        name = fits[0].constructor.name
+        raise BackproofError(f"{name} ran as none of our rules: {(causes or ['it declined'])[-1]}")
+    best = min(ran, key=lambda fit: (bool(fit.failures), fit.distance))
+    return "\n".join([best.summary, *_differences(best)])
+
+
+def _differences(fit: Fit) -> list[str]:
+    if not fit.failures:
+        return []
+    lines = [f"first: {fit.difference}"]
+    with suppress(BackproofError):  # The goldens need not be installed.
+        evidence, first = Evidence(Suite()), fit.failures[0]
+        evidence.add_failure(first.result, first.golden, first.replay)
+        for finding in diagnose(evidence, seconds=2)[0] if evidence.failures else ():
+            lines += [f"perhaps {finding.title}"] * bool(finding.faults)
+            parts = explanation(finding)
+            lines += [f"{name}: {parts[name]}" for name in ("what", "hint") if name in parts]
+    return lines

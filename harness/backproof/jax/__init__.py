@@ -1,0 +1,5 @@
+"""Check JAX kernels and optimizers."""
+
+from backproof.jax.backend import Backend, describe_optimizer
+
+__all__ = ["Backend", "describe_optimizer"]
