@@ -54,6 +54,7 @@ def test_the_verdict_counts_the_cases_of_the_backends_own_ops():
         "ran no loss, no optimizer, no bfloat16"
     )
     assert "(rope 0/1)" in verdict(ran, ("rope", "unsupported"), ops=("rope",))
+    assert "for 1 of its ops" in verdict(ran, declined, ops=("rope",))
     forward = verdict(("dense mse sgd", "pass"), ("sgd", "unsupported"), scope="forward")
     assert forward.startswith("ran 1 of the 1 case for its 1 op; only the forward")
 

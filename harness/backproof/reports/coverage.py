@@ -22,7 +22,9 @@ def reach_notes(reach: Reach) -> Iterator[str]:
         if len(gaps) > NAMED:
             shares += f" and {len(gaps) - NAMED} more with gaps"
         cases = f"{ran} of the {plural(len(reach.own), 'case')}"
-        yield f"ran {cases} for its {plural(len(reach.by_op), 'op')}" + f" ({shares})" * bool(gaps)
+        count = len(reach.by_op)
+        ops = f"its {plural(count, 'op')}" if count == len(reach.ops) else f"{count} of its ops"
+        yield f"ran {cases} for {ops}" + f" ({shares})" * bool(gaps)
     if reach.absent:
         yield f"ran no {', no '.join(reach.absent)}"
 
