@@ -99,7 +99,8 @@ class Evidence:
     """Large cases with wrong numbers, which are not kept, by the pass and op that goes wrong."""
     planted: str | None = None
     _bytes: int = 0
-    _goldens: dict[str, Golden] = field(default_factory=dict)
+    goldens: dict[str, Golden] = field(default_factory=dict)
+    """Those that need not be read from the suite."""
 
     def add_failure(self, result: Result, golden: Golden, replay: Replay) -> None:
         """Never raises: the result stands, whatever becomes of its diagnosis."""
@@ -120,11 +121,11 @@ class Evidence:
 
     def golden(self, id: str) -> Golden:
         """The golden of a case that passed, which the run did not keep."""
-        if id in self._goldens:
-            return self._goldens[id]
+        if id in self.goldens:
+            return self.goldens[id]
         golden = self.suite.load(id)
         if self._bytes < KEPT_BYTES and not golden.recipe:
-            self._goldens[id] = golden
+            self.goldens[id] = golden
             self._bytes += self.suite.path(id).stat().st_size
         return golden
 

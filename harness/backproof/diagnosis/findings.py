@@ -78,7 +78,9 @@ def _by_cause(
     try:
         large = any(f.result.case in evidence.suite.large.members for f in evidence.failures)
         catalogue = [*(LARGE_FAULTS.values() if large else ()), *FAULTS.values()]
-        causes, unexplained = Naming(evidence, catalogue, seconds).run()
+        # The catalogue knows nothing of a user's own op.
+        if any(kind != "function" for f in unexplained for kind in f.result.uses):
+            causes, unexplained = Naming(evidence, catalogue, seconds).run()
     except Exception as error:
         note = mishap(error)
     groups: list[Group] = [(cause.confirmed + cause.presumed, cause) for cause in causes]
@@ -111,7 +113,11 @@ def _finding(
 
 
 def _title(failures: Sequence[Failure]) -> str:
-    kinds = list(dict.fromkeys(failure.subject for failure in failures))
+    names = (
+        f.node.options["name"] if f.node and f.subject == "function" else f.subject
+        for f in failures
+    )
+    kinds = list(dict.fromkeys(names))
     listed = ", ".join(kinds[:4]) + (f" and {len(kinds) - 4} more" if kinds[4:] else "")
     return f"{PASSES[failures[0].phase]} is wrong in {listed}"
 

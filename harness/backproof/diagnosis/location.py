@@ -41,7 +41,10 @@ def where(failure: Failure) -> str:
             wrong = target.ratios(actual) > 1
             # Where the right value is zero, many wrong kernels are right by accident.
             informative = wrong | (abs(target.expected) > target.tolerances())
-            if patterns := list(_patterns(wrong, informative, *_axes(failure, target.name))):
+            patterns = list(_patterns(wrong, informative, *_axes(failure, target.name)))
+            if not patterns and failure.subject == "function":
+                patterns = list(_spans(wrong, informative))
+            if patterns:
                 subject = "" if target is first else f"{target.name} is wrong "
                 notes.append(subject + " and ".join(patterns))
                 break
@@ -59,6 +62,16 @@ def _axes(failure: Failure, tensor: str) -> tuple[Sequence[str], str]:
 def _along(mask: Array, axis: int, blocks: int = 0) -> Array:
     """Whether anything is set at each position of an axis, or in each of its equal blocks."""
     return np.asarray(np.moveaxis(mask, axis, 0).reshape(blocks or mask.shape[axis], -1).any(1))
+
+
+def _spans(wrong: Array, informative: Array) -> Iterator[str]:
+    """For axes without names: those along which the wrong elements fill one short stretch."""
+    for axis in range(wrong.ndim if wrong.sum() > 2 else 0):
+        bad, seen = (_along(mask, axis) for mask in (wrong, informative))
+        first, last = np.flatnonzero(bad)[[0, -1]]
+        if bad[first : last + 1].all() and 2 * bad.sum() <= seen.sum():
+            span = f"index {first}" if first == last else f"indices {first} to {last}"
+            yield f"only at {span} of axis {axis}"
 
 
 def _patterns(wrong: Array, informative: Array, axes: Sequence[str], gates: str) -> Iterator[str]:

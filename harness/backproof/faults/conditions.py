@@ -5,8 +5,7 @@ from typing import TypeAlias
 
 from backproof.model.case import Case
 from backproof.model.options import op_of, rule_of
-from backproof.model.spec import Node
-from backproof.ops import OPS
+from backproof.model.spec import Node, declaration_of
 from backproof.ops.declaration import O, Op
 
 Kinds: TypeAlias = type[O] | tuple[type[O], ...]
@@ -51,7 +50,7 @@ def both(first: Applies, second: Applies) -> Applies:
 
 
 def _gets(case: Case, node: Node, port: str) -> bool:
-    carried = port in OPS[node.op].carries
+    carried = port in declaration_of(node).carries
     return port in node.sources or any(
         f"{node.name}/input/{port}" in step.tensors or (carried and step.carry)
         for step in case.steps

@@ -6,23 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from backproof.backends.numpy import NumpyBackend
-from backproof.generate.noise import noisy_replay
-from backproof.interface.replay import Replay, replay
+from backproof.generate.runs import NoisyRuns, NumpyRuns, steps_of
+from backproof.interface.replay import replay
 from backproof.judge.sharpness import role_sharpness
 from backproof.judge.targets import targets
 from backproof.model.case import Case
 from backproof.model.golden import Golden
-from backproof.system.errors import BackproofError
+from backproof.system.errors import Refused as Refused
 from backproof.tensors.arrays import Tensors
 from backproof.tensors.dtypes import EPS, HALF
 from backproof.tensors.names import unmastered
-
-NOISY_RUNS = 16
-STABILITY_RUNS = 8
-
-
-class Refused(BackproofError):
-    """A golden cannot be trusted, so it is not written."""
 
 
 def calibrate(case: Case, expected: dict[int, Tensors]) -> Golden:
@@ -42,14 +35,15 @@ def calibrate(case: Case, expected: dict[int, Tensors]) -> Golden:
     return replace(golden, dtypes=(*golden.dtypes, *half))
 
 
-def measure_scales(case: Case, expected: dict[int, Tensors]) -> dict[int, dict[str, float]]:
+def measure_scales(
+    case: Case, expected: dict[int, Tensors], runs: NoisyRuns | None = None
+) -> dict[int, dict[str, float]]:
     """max(largest value, largest error of a noisy float32 run / eps), for each tensor."""
     scales = {
         step: {name: float(abs(value).max(initial=0)) for name, value in tensors.items()}
         for step, tensors in expected.items()
     }
-    for run in range(NOISY_RUNS):
-        steps = _steps(noisy_replay(case, "float32", run))
+    for steps in (runs or NumpyRuns(case))("tensor", "float32"):
         for step, tensors in expected.items():
             for name, value in tensors.items():
                 actual = steps[step][unmastered(name)]
@@ -65,14 +59,14 @@ def unsuitability(golden: Golden, dtype: str) -> float:
     sharpness = min(role_sharpness(golden, dtype).values())
     if sharpness < 0.5 or _inexact(golden, dtype):
         return math.inf
-    return max(1 / sharpness, _instability(golden, dtype))
+    return max(1 / sharpness, instability(golden, dtype, NumpyRuns(golden.case)))
 
 
 def _inexact(golden: Golden, dtype: str) -> str | None:
     """An exact tensor that the NumPy backend misses. Noisy runs would miss every one."""
     if not golden.case.exact:
         return None
-    steps = _steps(replay(NumpyBackend(), golden.case, dtype))
+    steps = steps_of(replay(NumpyBackend(), golden.case, dtype))
     for target in targets(golden, dtype):
         actual = steps[target.step].get(target.name)
         if target.name in golden.case.exact and actual is not None and target.worst(actual):
@@ -80,20 +74,13 @@ def _inexact(golden: Golden, dtype: str) -> str | None:
     return None
 
 
-def _instability(golden: Golden, dtype: str) -> float:
+def instability(golden: Golden, dtype: str, runs: NoisyRuns) -> float:
     """The worst error over tolerance of noisy runs in a 16-bit dtype. Stops early above 2."""
-    wanted = [target for target in targets(golden, dtype) if target.absolute]
+    wanted = [target for target in targets(golden, dtype) if target.name not in golden.case.exact]
     worst = 0.0
-    for run in range(STABILITY_RUNS):
-        steps = _steps(noisy_replay(golden.case, dtype, run))
+    for steps in runs("stability", dtype):
         with np.errstate(all="ignore"):
             worst = max([worst, *(t.worst(steps[t.step][t.name]) for t in wanted)])
         if worst > 2:
             break
     return worst
-
-
-def _steps(done: Replay) -> dict[int, Tensors]:
-    if done.status:
-        raise Refused(f"the NumPy backend cannot run it: {done.message}\n{done.output}")
-    return done.steps

@@ -7,7 +7,7 @@ from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.generate.drawing import seed_of
 from backproof.interface.replay import Replay, replay
 from backproof.model.case import Case, map_arrays
-from backproof.ops import OPS
+from backproof.model.spec import declaration_of
 from backproof.tensors.arrays import Array, is_integer
 from backproof.tensors.dtypes import EPS, HALF
 from backproof.tensors.names import role_of, with_role
@@ -159,7 +159,7 @@ def exact_inputs(case: Case) -> set[str]:
     return {
         f"{node.name}/input/{name}"
         for node in case.nodes
-        for name, port in OPS[node.op].inputs.items()
+        for name, port in declaration_of(node).inputs.items()
         if port.kind == "mask" or port.exact
     }
 

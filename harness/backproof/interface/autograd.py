@@ -12,8 +12,7 @@ from backproof.interface.tables import TableBackend, entry, updater_for
 from backproof.interface.walk import Accumulator, Named, forward_pass, run_steps, tied_weights
 from backproof.model.case import Case, Step, passed_on
 from backproof.model.gradients import unneeded
-from backproof.model.spec import Node
-from backproof.ops import OPS
+from backproof.model.spec import Node, declaration_of
 from backproof.system.errors import Malformed, Unsupported
 from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import numpy_dtype
@@ -81,13 +80,13 @@ def native_steps(backend: AutogradBackend, case: Case, dtype: str) -> Iterator[N
     trains = backend.scope == "training"
     functions = {node.name: entry(backend.ops, node.op, "op") for node in case.nodes}
     loss = entry(backend.losses, case.loss, "loss") if case.loss and trains else None
-    ports = {node.name: OPS[node.op].inputs for node in case.nodes}
+    ports = {node.name: declaration_of(node).inputs for node in case.nodes}
     between, accumulator = passed_on(case), Accumulator(backend.accumulate)
 
     def apply(training: bool, node: Node, inputs: Named, weights: Named) -> Mapping[str, Any]:
         found = functions[node.name](node, training, **inputs, **weights)
         outputs = found if isinstance(found, Mapping) else {"y": found}
-        declared = OPS[node.op].outputs
+        declared = declaration_of(node).outputs
         if {port for port in outputs if not is_debug(port)} != declared.keys():
             raise Malformed(f"{node.op} must return {list(declared)}, not {list(outputs)}")
         return {port: hand_on(f"{node.name}/output/{port}", v) for port, v in outputs.items()}

@@ -17,8 +17,7 @@ from backproof.interface.walk import (
 )
 from backproof.model.case import Case, Step
 from backproof.model.gradients import owner_of, unneeded, variables
-from backproof.model.spec import Node
-from backproof.ops import OPS
+from backproof.model.spec import Node, declaration_of
 from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, dense
 from backproof.tensors.names import gradient_of, is_debug, parse, qualify, select, with_role
@@ -157,7 +156,7 @@ def _backward(
     for node in reversed(case.nodes):
         if frozen and variables(case, step, node) <= frozen:
             continue
-        ports = OPS[node.op].inputs
+        ports = declaration_of(node).inputs
         given = step.inputs(node.name).keys() | node.sources.keys()
         found = layers[node.name].backward(select(seeds, node.name, "upstream"))
         expect_mapping(found, f"backward() of {node.op}", "gradients by input and weight name")

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import asdict, replace
 
-from backproof.model.spec import Node, Spec, StepSpec
-from backproof.ops import OPS
+from backproof.model.spec import Node, Spec, StepSpec, declaration_of
 from backproof.tensors.arrays import Array, Gradient, SparseRows, Tensors, is_integer
 from backproof.tensors.dtypes import HALF, numpy_dtype
 from backproof.tensors.names import parse, role, role_of, select, weight_of, with_role
@@ -84,8 +83,8 @@ class Case(Spec, frozen=True, kw_only=True, eq=False):
 def carried_ports(case: Case, step: Step) -> Iterator[tuple[Node, str, str]]:
     """Each input that a step takes from the one before, and the output that fills it."""
     for node in case.nodes:
-        for port, output in OPS[node.op].carries.items():
-            state = OPS[node.op].inputs[port].kind == "state"
+        for port, output in declaration_of(node).carries.items():
+            state = declaration_of(node).inputs[port].kind == "state"
             if f"{node.name}/input/{port}" not in step.tensors if state else step.carry:
                 yield node, port, f"{node.name}/output/{output}"
 

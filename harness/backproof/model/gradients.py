@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from backproof.model.case import Case, Step
 from backproof.model.options import op_of
-from backproof.model.spec import Node
-from backproof.ops import OPS
+from backproof.model.spec import Node, declaration_of
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Tensors
 from backproof.tensors.names import gradient_of, parse, role_of, select
@@ -36,7 +35,7 @@ def unneeded(case: Case, step: Step) -> set[str]:
 
 def variables(case: Case, step: Step, node: Node) -> set[str]:
     """The inputs and weights of a node that can have a gradient."""
-    declared = OPS[node.op].inputs
+    declared = declaration_of(node).inputs
     ports = (step.inputs(node.name).keys() | node.sources.keys()) & declared.keys()
     inputs = {f"{node.name}/input/{port}" for port in ports if declared[port].differentiable}
     weights = select(dict.fromkeys([*case.weights, *case.tied]), node.name, "weight")
@@ -82,7 +81,7 @@ def check_frozen_and_tied(case: Case) -> None:
 
 
 def _given(step: Step, node: Node) -> list[str]:
-    real = (name for name, port in OPS[node.op].inputs.items() if port.differentiable)
+    real = (name for name, port in declaration_of(node).inputs.items() if port.differentiable)
     return [name for port in real if (name := f"{node.name}/input/{port}") in step.tensors]
 
 

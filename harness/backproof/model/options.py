@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from backproof.model.limits import check_spec
 from backproof.model.spec import Node, Optimizer, Spec, StepSpec
-from backproof.ops import OPS, OPTIMIZERS
+from backproof.ops import NODE_OPS, OPTIMIZERS
 from backproof.ops.declaration import declared, defaults
 
 S = TypeVar("S", bound=Spec)
@@ -15,7 +15,7 @@ S = TypeVar("S", bound=Spec)
 
 def op_of(node: Node) -> Any:
     """The node's options as an instance of its declaration, which the caller knows."""
-    return declared(OPS, node.op, node.options)
+    return declared(NODE_OPS, node.op, node.options)
 
 
 def rule_of(optimizer: Optimizer) -> Any:

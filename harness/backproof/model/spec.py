@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from backproof.ops import NODE_OPS, OPS
+from backproof.ops.declaration import Op, declared
 from backproof.system.errors import Unsupported
 from backproof.tensors.strides import Layout
 
@@ -38,6 +40,11 @@ class Node(Plain, frozen=True):
     def require(self, **allowed: Any) -> None:
         """Raise `Unsupported` unless each option has the given value, or one from a given set."""
         _require(self.op, self.options, allowed)
+
+
+def declaration_of(node: Node) -> Op | type[Op]:
+    """What names a node's inputs and outputs. Only a user's own op needs its options for that."""
+    return OPS.get(node.op) or declared(NODE_OPS, node.op, node.options)
 
 
 class Optimizer(Plain, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from backproof.model.case import Case, has_empty_tensors
 from backproof.model.options import op_of, rule_of
-from backproof.ops import OPS
+from backproof.model.spec import declaration_of
 from backproof.ops.traits import Trait
 from backproof.tensors.names import role_of
 
@@ -21,7 +21,7 @@ def subjects(case: Case) -> dict[str, set[Trait]]:
         traits = found.setdefault(node.op, set(shared))
         traits.update(op_of(node).traits())
         given = {port for step in case.steps for port in step.inputs(node.name)}
-        for name, port in OPS[node.op].inputs.items():
+        for name, port in declaration_of(node).inputs.items():
             if port.optional:
                 traits.add(Trait(name) if name in given else Trait(f"no {name}", usual=True))
         seeded = {name for step in case.steps for name in step.upstream(node.name)}

@@ -7,6 +7,7 @@ from backproof.ops import (
     cross_entropy,
     dense,
     elementwise,
+    function,
     matrix_optimizers,
     moe,
     normalization,
@@ -67,6 +68,9 @@ OPS: dict[str, type[Op]] = {
     "selective_scan": scan.SelectiveScan,
     "gated_linear_attention": scan.GatedLinearAttention,
 }
+
+NODE_OPS: dict[str, type[Op]] = OPS | {"function": function.Function}
+"""What a node can name: an op of the catalogue, or a user's own, which describes itself."""
 
 OPTIMIZERS: dict[str, type[optimizers.Rule]] = {
     "sgd": optimizers.SGD,

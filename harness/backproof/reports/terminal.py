@@ -62,21 +62,7 @@ def print_reports(reports: Sequence[Report], console: Console, *, verbose: bool)
 def print_report(report: Report, console: Console, *, verbose: bool = False) -> None:
     console.print(visible(title(report)), style="bold")
     every = verbose or len(report.failures) <= FEW
-    for finding, results in report.by_cause(report.failures):
-        explained = explanation(finding) if finding else {}
-        if finding and (explained or results[1:]):
-            count = f" ({plural(len(results), 'failure')})"
-            console.print(
-                Text.assemble(
-                    "\n", ("FINDING ", "bold magenta"), (visible(finding.title), "bold"), count
-                )
-            )
-        for name, text in explained.items():
-            console.print(f"  {name + ':':7}" + visible(text).replace("\n", "\n" + " " * 9))
-        for result in results if every else results[:1]:
-            _print_failure(report, result, console)
-        if results[1:] and not every:
-            console.print(f"  also:  {visible(others(results))} (-v prints each)")
+    print_failures(report, console, every=every)
     for problem in report.problems:
         console.print(Text.assemble("\n", ("BASELINE", "bold red"), " ", visible(problem)))
     console.print()
@@ -97,7 +83,28 @@ def print_report(report: Report, console: Console, *, verbose: bool = False) -> 
     console.print(f"\n{visible(conclusion(report))}", style=f"bold {colour}")
 
 
-def _print_failure(report: Report, result: Result, console: Console) -> None:
+def print_failures(report: Report, console: Console, *, every: bool, commands: bool = True) -> None:
+    """`commands` is for a run of the command line, which can be repeated."""
+    for finding, results in report.by_cause(report.failures):
+        explained = explanation(finding) if finding else {}
+        if finding and (explained or results[1:]):
+            count = f" ({plural(len(results), 'failure')})"
+            console.print(
+                Text.assemble(
+                    "\n", ("FINDING ", "bold magenta"), (visible(finding.title), "bold"), count
+                )
+            )
+        for name, text in explained.items():
+            console.print(f"  {name + ':':7}" + visible(text).replace("\n", "\n" + " " * 9))
+        for result in results if every else results[:1]:
+            _print_failure(result, console)
+            if commands:
+                console.print(f"  rerun: {visible(rerun_command(report, result))}", style="cyan")
+        if results[1:] and not every:
+            console.print(f"  also:  {visible(others(results))}{' (-v prints each)' * commands}")
+
+
+def _print_failure(result: Result, console: Console) -> None:
     surprise = "" if result.status in FAILING else "UNEXPECTED "
     label = (surprise + result.status.upper(), "bold red")
     console.print(
@@ -111,7 +118,6 @@ def _print_failure(report: Report, result: Result, console: Console) -> None:
         console.print(f"  | {line}", style="dim")
     if result.dump:
         console.print(f"  dump:  {visible(result.dump)}", style="cyan")
-    console.print(f"  rerun: {visible(rerun_command(report, result))}", style="cyan")
 
 
 def _by_family(report: Report) -> Table:

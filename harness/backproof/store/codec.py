@@ -11,7 +11,7 @@ from backproof.model.case import assemble, spec_of
 from backproof.model.golden import Golden
 from backproof.model.limits import at_most
 from backproof.model.options import maskable_inputs, with_defaults
-from backproof.model.spec import Plain, Spec
+from backproof.model.spec import Plain, Spec, declaration_of
 from backproof.store.hdf5 import Datasets, pack, unpack
 from backproof.store.seal import FORMAT, Unreadable, seal_of, unseal
 from backproof.system.errors import InvalidCase
@@ -214,8 +214,14 @@ def _in_order(golden: Golden, number: int, tensors: Tensors) -> Tensors:
         raise InvalidCase(
             f"step {number} must have expected tensors if, and only if, it is checked"
         )
+    indices = {
+        f"{node.name}/output/{port}"
+        for node in golden.case.nodes
+        for port, output in declaration_of(node).outputs.items()
+        if output.kind == "index"
+    }
     for name, value in tensors.items():
-        integer = role(name).integer
+        integer = role(name).integer or name in indices
         if name not in plan or value.shape != plan[name].shape or is_integer(value) != integer:
             raise InvalidCase(f"step {number} computes no {name} of shape {list(value.shape)}")
     return {name: tensors[name] for name in plan if name in tensors}

@@ -9,6 +9,10 @@ class InvalidCase(BackproofError):
     """A case contradicts the declaration of one of its ops, or itself."""
 
 
+class Refused(BackproofError):
+    """A golden cannot be trusted, so it is not written."""
+
+
 class NewerFormat(BackproofError):
     """A file was written by a later release. It is not damaged, and must not be overwritten."""
 

@@ -43,6 +43,7 @@ from backproof.model.options import op_of, rule_of
 from backproof.model.placement import placed
 from backproof.model.spec import Node, Optimizer
 from backproof.ops.declaration import O
+from backproof.system.errors import Unsupported
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.names import with_role
 
@@ -153,6 +154,8 @@ class NumpyBackend(OpBackend):
         return options
 
     def make_layer(self, node: Node, dtype: str) -> Layer:
+        if node.op == "function":
+            raise Unsupported(f"{node.options['name']} is a user's own function, with no equations")
         layer = entry(self.ops, node.op, "op")(node, self.read(op_of(node)), self.arithmetic(dtype))
         if self.mesh and node.op in self.parallel:
             layer = self.parallel[node.op](layer, self.mesh)
