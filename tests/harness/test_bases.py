@@ -1,6 +1,9 @@
 """The PyTorch and JAX backends that are made of a user's own functions and optimizers."""
 
+import runpy
+import sys
 from functools import partial
+from textwrap import dedent
 
 import msgspec
 import pytest
@@ -200,3 +203,60 @@ def test_a_scaffold_passes_its_own_cases(kind, check, tmp_path):
     (tmp_path / "mine.py").write_text(template.read_text())
     done = check("mine.py:Mine", "rms_norm/basic", "optimizer/momentum-outside", "--jobs", 1)
     assert [result["status"] for result in done.report["results"]] == ["pass", "pass"]
+
+
+BROKEN = {
+    "torch": """
+        import torch
+
+        def norm(x, scale, epsilon):
+            square = x.square().mean(-1, keepdim=True)
+            return x * torch.rsqrt((square.detach() if BUG else square) + epsilon) * scale
+
+        def descent(params, lr, momentum=0):
+            return torch.optim.SGD(params, lr, momentum, dampening=0.5 * BUG)
+    """,
+    "jax": """
+        import jax, optax
+
+        def norm(x, scale, epsilon):
+            square = (x * x).mean(-1, keepdims=True)
+            square = jax.lax.stop_gradient(square) if BUG else square
+            return x * jax.lax.rsqrt(square + epsilon) * scale
+
+        def descent(learning_rate, momentum=0):
+            return optax.sgd(learning_rate, momentum * (1 - BUG / 2))
+    """,
+}
+TABLES = """
+    import backproof.{0}, kernels
+
+    class Mine(backproof.{0}.Backend):
+        ops = dict(rms_norm=kernels.norm)
+        optimizers = dict(sgd=kernels.descent)
+        conventions = dict(sgd=dict(rate_placement="outside"))
+"""
+
+
+@pytest.mark.parametrize("kind", BROKEN)
+def test_a_dump_has_a_script_that_fails_until_the_bug_is_mended(kind, check, write, tmp_path):
+    source = dedent(BROKEN[kind])
+    write("kernels.py", source + "BUG = True")
+    write("mine.py", TABLES.format(kind))
+    cases = "rms_norm/basic", "optimizer/momentum-transposed-gradient"
+    check("mine.py:Mine", *cases, "--dtype", "bfloat16", "--dump", "dumps", "--jobs", 1)
+    scripts = list(tmp_path.glob("dumps/*/*.py"))
+    assert len(scripts) == 2
+    for bug in (True, False):
+        write("kernels.py", source + f"BUG = {bug}")
+        for script in scripts:
+            assert "backproof" not in script.read_text().replace(str(tmp_path), "")
+            assert status_of(script) == bug
+
+
+def status_of(script):
+    with pytest.raises(SystemExit) as ended, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [str(script)])
+        patch.setattr(sys, "path", list(sys.path))
+        runpy.run_path(str(script))
+    return ended.value.code

@@ -7,13 +7,18 @@ from copy import copy
 from inspect import Parameter
 from typing import Any
 
-from backproof.bases.constructor import Constructor, Convention
+from msgspec.structs import asdict
+
+from backproof.bases.constructor import FIRST_RATE, LOOP, RATES, Constructor, Convention
 from backproof.bases.conventions import Fit, find_fit
 from backproof.bases.plain_op import PlainOp
+from backproof.bases.scripts import op_script, optimizer_script
 from backproof.interface.replay import Replay, replay
 from backproof.interface.tables import TableBackend, entry
 from backproof.model.case import Case
 from backproof.model.features import ARRAY_FEATURES
+from backproof.model.options import rule_of, set_fields
+from backproof.model.traits import has_sparse_gradients
 from backproof.ops import OPS, OPTIMIZERS
 from backproof.ops.optimizers import Rule
 from backproof.system.errors import BackproofError, Unsupported
@@ -31,7 +36,11 @@ class PlainBackend(TableBackend):
     conventions: Mapping[str, Convention] = {}
     """For an optimizer, the answers that it is held to. The others are found by probing."""
 
-    def __init__(self, framework: str) -> None:
+    _scripts: tuple[str, str]
+    """The framework's parts of a script that shows a failure of an op, and of an optimizer."""
+
+    def __init__(self, framework: str, device: str) -> None:
+        self._place = device
         if extra := self.conventions.keys() - set(self.optimizers):
             raise BackproofError(f"conventions has {min(extra)!r}, which optimizers lacks")
         # Loading the backend refuses the names that are left out here.
@@ -67,6 +76,24 @@ class PlainBackend(TableBackend):
         fit = entry(self._fits, case.optimizer.kind, "optimizer")
         fit.admit(case)
         return self._steps(case, dtype, fit.constructor, fit.slots)
+
+    def _dump_script(self, case: Case, dtype: str) -> str:
+        """Empty unless the case needs only calls of one function, or only the optimizer."""
+        if case.nodes:
+            return op_script(
+                self._scripts[0], self._ops[case.nodes[0].op], case, dtype, self._place
+            )
+        assert case.optimizer
+        rule, constructor = rule_of(case.optimizer), self._fits[case.optimizer.kind].constructor
+        more = case.initial.keys() - case.weights.keys() or LOOP & set_fields(rule).keys()
+        if more or case.frozen or has_sparse_gradients(case) or any(s.no_grad for s in case.steps):
+            return ""
+        keywords = constructor.arguments(asdict(rule))
+        keywords |= {constructor.rate: FIRST_RATE} if constructor.rate else {}
+        source, rate = self._scripts[1], constructor.rate or RATES[0]
+        return optimizer_script(
+            source, constructor.function, keywords, case, dtype, self._place, rate=rate
+        )
 
     def _fit(self, kind: str, optimizer: Callable[..., Any]) -> Fit:
         constructor = Constructor(kind, optimizer, self._parameters(optimizer))

@@ -19,6 +19,8 @@ Convention: TypeAlias = Mapping[str, Any]
 """An answer to each of a constructor's `questions`."""
 
 RATES = ("lr", "learning_rate")
+FIRST_RATE = 1e-3
+"""For a constructor. Each step then sets its own, as a scheduler does."""
 SPELLINGS = {
     "beta1": ("b1",),
     "beta2": ("b2",),

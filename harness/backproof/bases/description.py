@@ -15,6 +15,32 @@ from backproof.system.errors import BackproofError
 
 
 def describe(backend: PlainBackend, optimizer: Callable[..., Any]) -> str:
+    best = _best_fit(backend, optimizer)
+    return "\n".join([best.summary, *_differences(best)])
+
+
+def contrast(
+    make: Callable[[], PlainBackend], optimizer: Callable[..., Any], reference: Callable[..., Any]
+) -> str:
+    """If the reference is one of our rules and the optimizer is not the same, say how."""
+    with suppress(BackproofError):
+        backend = make()
+        theirs = _best_fit(backend, reference)
+        own = backend._fit(theirs.constructor.kind, optimizer)
+        shared = set(own.shown) & set(theirs.shown)
+        differs = any(own.convention[name] != theirs.convention[name] for name in shared)
+        if not theirs.failures and own.distance is not None and (differs or own.failures):
+            return "\n".join(
+                [
+                    f"Options aside, the reference {theirs.summary},",
+                    f"and {own.summary}.",
+                    *_differences(own),
+                ]
+            )
+    return ""
+
+
+def _best_fit(backend: PlainBackend, optimizer: Callable[..., Any]) -> Fit:
     backend._parameters(optimizer)  # What is no optimizer at all is refused as that.
     fits, refusal = [], None
     for kind in OPTIMIZERS:
@@ -28,8 +54,7 @@ def describe(backend: PlainBackend, optimizer: Callable[..., Any]) -> str:
         causes = [fit.difference for fit in fits if fit.failures]
         name = fits[0].constructor.name
         raise BackproofError(f"{name} ran as none of our rules: {(causes or ['it declined'])[-1]}")
-    best = min(ran, key=lambda fit: (bool(fit.failures), fit.distance))
-    return "\n".join([best.summary, *_differences(best)])
+    return min(ran, key=lambda fit: (bool(fit.failures), fit.distance))
 
 
 def _differences(fit: Fit) -> list[str]:

@@ -43,6 +43,10 @@ class PlainOp:
             )
 
     def __call__(self, node: Node, training: bool, **tensors: Any) -> Any:
+        return self.function(**self.arguments(node, training, tensors))
+
+    def arguments(self, node: Node, training: bool, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Raises `Unsupported` if the signature leaves out anything that matters."""
         op = op_of(node)
         if not training:
             masks = [name for name, port in self.op.inputs.items() if port.kind == "mask"]
@@ -57,7 +61,7 @@ class PlainOp:
         arguments = tensors | {k: v for k, v in offered.items() if k in self.named}
         if absent := [name for name in self.required if name not in arguments]:
             raise Unsupported(f"{self.title} has no default for {', '.join(absent)}")
-        return self.function(**arguments)
+        return arguments
 
     def _takes(self, tensor: str) -> bool:
         """`**rest` could swallow anything, so it gets only what cannot well be named."""

@@ -79,7 +79,7 @@ def _by_cause(
         large = any(f.result.case in evidence.suite.large.members for f in evidence.failures)
         catalogue = [*(LARGE_FAULTS.values() if large else ()), *FAULTS.values()]
         # The catalogue knows nothing of a user's own op.
-        if any(kind != "function" for f in unexplained for kind in f.result.uses):
+        if any(kind not in ("function", "custom") for f in unexplained for kind in f.result.uses):
             causes, unexplained = Naming(evidence, catalogue, seconds).run()
     except Exception as error:
         note = mishap(error)
@@ -113,13 +113,15 @@ def _finding(
 
 
 def _title(failures: Sequence[Failure]) -> str:
-    names = (
-        f.node.options["name"] if f.node and f.subject == "function" else f.subject
-        for f in failures
-    )
-    kinds = list(dict.fromkeys(names))
+    kinds = list(dict.fromkeys(map(_subject_name, failures)))
     listed = ", ".join(kinds[:4]) + (f" and {len(kinds) - 4} more" if kinds[4:] else "")
     return f"{PASSES[failures[0].phase]} is wrong in {listed}"
+
+
+def _subject_name(failure: Failure) -> str:
+    """A user's own op or optimizer goes by the name in its options."""
+    own = {"function": failure.node, "custom": failure.golden.case.optimizer}.get(failure.subject)
+    return str(own.options["name"]) if own else failure.subject
 
 
 def _named(finding: Finding, cause: Cause) -> Finding:

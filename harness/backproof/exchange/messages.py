@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from backproof.model.spec import Spec
-from backproof.ops import LOSSES, NODE_OPS, OPTIMIZERS
+from backproof.ops import LOSSES, NODE_OPS, RULES
 
 FORMAT = 1
 KEY = "backproof"
@@ -45,9 +45,9 @@ class Response(Struct, frozen=True):
 def schema() -> dict[str, Any]:
     """A JSON Schema of both messages, with the options of every op and optimizer."""
     references, definitions = msgspec.json.schema_components(
-        [Request, Response, *NODE_OPS.values(), *OPTIMIZERS.values()]
+        [Request, Response, *NODE_OPS.values(), *RULES.values()]
     )
-    for owner, field, table in (("Node", "op", NODE_OPS), ("Optimizer", "kind", OPTIMIZERS)):
+    for owner, field, table in (("Node", "op", NODE_OPS), ("Optimizer", "kind", RULES)):
         definitions[owner]["properties"][field] = {"enum": list(table)}
         definitions[owner]["allOf"] = [
             {

@@ -1,12 +1,11 @@
 """Say what is wrong with a kernel, by the diagnosis and in the words of `backproof check`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from backproof.functions.variants import VARIANTS
 from backproof.interface.backend import Backend
 from backproof.interface.replay import Replay, replay
 from backproof.model.golden import Golden
@@ -18,7 +17,7 @@ from backproof.tensors.dtypes import EPS
 COARSER = {
     "float64": (
         "float32",
-        "If the kernel is meant to compute in that, leave float64 out of dtypes.",
+        "If it is meant to compute in that, leave float64 out of dtypes.",
     ),
     "float32": ("float16", "Look for TF32 products, a 16-bit intermediate or a rough constant."),
 }
@@ -31,7 +30,10 @@ class Trial(NamedTuple):
     result: Result
 
 
-def explain(report: Report, trials: Sequence[Trial], backend: Backend) -> str:
+def explain(
+    report: Report, trials: Sequence[Trial], backend: Backend, abouts: Mapping[str, str], noun: str
+) -> str:
+    """`abouts` has, for each variant, what completes "it fails only with"."""
     # A kernel that passes need not wait for the catalogue of faults, which these import.
     from rich.text import Text
 
@@ -47,20 +49,25 @@ def explain(report: Report, trials: Sequence[Trial], backend: Backend) -> str:
         elif trial.result.status == "pass":
             evidence.passes.append(trial.result)
     findings, _ = diagnose(evidence, partial(replay, backend))
-    report = replace(report, findings=[_hinted(finding, trials) for finding in findings])
+    report = replace(
+        report, findings=[_hinted(finding, trials, abouts, noun) for finding in findings]
+    )
     console = open_console()
     with console.capture() as printed:
         print_failures(report, console, every=False, commands=False)
     failed = dict.fromkeys(result.dtype for result in report.failures)
-    return f"{conclusion(report)}; it fails in {', '.join(failed)}\n{Text.from_ansi(printed.get()).plain.rstrip()}"
+    details = Text.from_ansi(printed.get()).plain.rstrip()
+    return f"{conclusion(report)}; it fails in {', '.join(failed)}\n{details}"
 
 
-def _hinted(finding: Finding, trials: Sequence[Trial]) -> Finding:
+def _hinted(
+    finding: Finding, trials: Sequence[Trial], abouts: Mapping[str, str], noun: str
+) -> Finding:
     failed = [trial for trial in trials if trial.result.key in finding.results]
     variants = list(dict.fromkeys(trial.variant for trial in failed))
     if "basic" not in variants:
-        when = "only with " + ", or ".join(VARIANTS[name].about for name in variants)
-        hint = f"If the kernel does not claim to handle that, pass skip={variants}."
+        when = "only with " + ", or ".join(abouts[name] for name in variants)
+        hint = f"If the {noun} does not claim to handle that, pass skip={variants}."
         return replace(finding, when=when, hint=hint)
     dtype, *others = {trial.result.dtype for trial in failed}
     if dtype in COARSER and not others:

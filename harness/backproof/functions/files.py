@@ -76,7 +76,7 @@ def save_goldens(folder: Path, goldens: Iterable[Golden], dtypes: Sequence[str])
                 decode(data := encode(replace(golden, dtypes=sharp)))
             except TypeError as error:
                 raise BackproofError(
-                    f"only kwargs that JSON can hold can be saved: {error}"
+                    f"only keyword arguments that JSON can hold can be saved: {error}"
                 ) from None
             except Unreadable as error:
                 raise BackproofError(f"{golden.case.id} cannot be saved: {error}") from None
@@ -85,7 +85,7 @@ def save_goldens(folder: Path, goldens: Iterable[Golden], dtypes: Sequence[str])
 
 def dump_failure(
     folder: Path, trial: Trial, framework: Framework, kernel: Function, subject: Subject
-) -> None:
+) -> Path:
     from backproof.reports.dump import write_dump
 
     case, dtype = trial.golden.case, trial.result.dtype
@@ -120,3 +120,4 @@ def dump_failure(
         run=run,
     )
     write_atomically(path.with_suffix(".py"), script.encode())
+    return path

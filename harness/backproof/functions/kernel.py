@@ -1,25 +1,34 @@
 """A user's kernel as a backend."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from backproof.functions.failures import Trial
+from backproof.functions.files import dump_failure
 from backproof.functions.framework import Framework, Function, Named
 from backproof.functions.subject import Subject
-from backproof.interface.backend import Backend
+from backproof.functions.variants import VARIANTS
+from backproof.functions.verdict import UnderTest
 from backproof.model.case import Case
 from backproof.tensors.arrays import Array, Tensors
 from backproof.tensors.names import qualify
 
 
-class KernelBackend(Backend):
-    supported_features = ("*",)
+class KernelBackend(UnderTest):
+    noun, advice = "kernel", "Give tensors that avoid this"
+    variants = {name: variant.about for name, variant in VARIANTS.items()}
 
     def __init__(self, framework: Framework, kernel: Function, subject: Subject) -> None:
-        self.framework, self.kernel, self.subject = framework, kernel, subject
-        self.overwritten: list[str] = []
-        """The given tensors that the latest run changed."""
+        self.framework, self.subject, self.unbound = framework, subject, kernel
+        self.kernel = partial(kernel, **subject.keywords)
+        self.name, self.version, self.overwritten = subject.name, framework.version, []
+
+    def dump(self, folder: Path, trial: Trial) -> Path:
+        return dump_failure(folder, trial, self.framework, self.unbound, self.subject)
 
     def run(self, case: Case, dtype: str) -> Iterator[Mapping[str, Any]]:
         (step,), framework = case.steps, self.framework

@@ -37,7 +37,7 @@ class Recorder:
         self.subject, self.reference, self.seed = subject, reference, seed
         self.dtypes = tuple(dict.fromkeys(["float32", *dtypes]))
         inputs = subject.handed(self._widened(self._inputs("basic", 1, 0)))
-        outputs, seeded = _guarded(reference.outputs, inputs, subject.variables)
+        outputs, seeded = guarded(reference.outputs, inputs, subject.variables)
         if subject.variables and not seeded:
             raise Refused(
                 "no output of the reference has a gradient. To check the forward pass alone, "
@@ -79,16 +79,7 @@ class Recorder:
                     f"the reference is random or keeps state: two calls give different {name}. "
                     "Pass what it draws, such as a dropout mask, as an input."
                 )
-        runs = self._noisy_runs(case)
-        with np.errstate(all="ignore"):
-            golden = Golden(
-                case, {0: expected}, measure_scales(case, {0: expected}, runs), self.dtypes
-            )
-            half = [dtype for dtype in self.dtypes if dtype in HALF]
-            rough = [dtype for dtype in half if instability(golden, dtype, runs) > ROOM]
-            golden = with_element_scales(golden, runs, uncapped=rough)
-            unstable = [dtype for dtype in rough if instability(golden, dtype, runs) > ROOM]
-        return replace(golden, dtypes=tuple(d for d in self.dtypes if d not in unstable))
+        return calibrated(case, {0: expected}, self.dtypes, self._noisy_runs(case))
 
     def _inputs(self, label: str, gain: int, attempt: int) -> Tensors:
         drawn = {
@@ -164,9 +155,7 @@ class Recorder:
 
     def _run(self, inputs: Tensors, upstream: Tensors, noise: Noise | None, node: str) -> Tensors:
         handed, variables = self.subject.handed(self._widened(inputs)), self.subject.variables
-        outputs, dx = _guarded(
-            self.reference.run, handed, variables, self._widened(upstream), noise
-        )
+        outputs, dx = guarded(self.reference.run, handed, variables, self._widened(upstream), noise)
         if {k: v.shape for k, v in outputs.items()} != {k: v[1] for k, v in self.results.items()}:
             raise Refused("the shapes of the reference's outputs depend on the inputs' values")
         tensors = qualify({name: outputs[name] for name in self.results}, node, "output")
@@ -179,7 +168,18 @@ class Recorder:
         return {name: stored(np.asarray(value)) for name, value in tensors.items()}
 
 
-def _guarded(run: Callable[..., Any], *arguments: Any) -> Any:
+def calibrated(case: Case, expected: Steps, dtypes: tuple[str, ...], runs: NoisyRuns) -> Golden:
+    """The golden is offered in those of the dtypes in which the noisy runs are stable."""
+    with np.errstate(all="ignore"):
+        golden = Golden(case, expected, measure_scales(case, expected, runs), dtypes)
+        half = [dtype for dtype in dtypes if dtype in HALF]
+        rough = [dtype for dtype in half if instability(golden, dtype, runs) > ROOM]
+        golden = with_element_scales(golden, runs, uncapped=rough)
+        unstable = [dtype for dtype in rough if instability(golden, dtype, runs) > ROOM]
+    return replace(golden, dtypes=tuple(dtype for dtype in dtypes if dtype not in unstable))
+
+
+def guarded(run: Callable[..., Any], *arguments: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
             return run(*arguments)

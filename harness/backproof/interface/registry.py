@@ -13,7 +13,7 @@ from typing import Any, get_args
 
 from backproof.interface.backend import Backend, Scope
 from backproof.interface.tables import TableBackend
-from backproof.ops import LOSSES, NODE_OPS, OPS, OPTIMIZERS
+from backproof.ops import LOSSES, NODE_OPS, OPS, RULES
 from backproof.system.errors import BackproofError
 from backproof.system.scripts import import_file, summarise
 from backproof.system.scripts.search_path import search_first
@@ -136,7 +136,7 @@ def _validate(name: str, backend: Backend) -> None:
         ("matmul_precision", [backend.matmul_precision], PRECISIONS),
     ]
     if isinstance(backend, TableBackend):
-        listed += [("ops", backend.ops, NODE_OPS), ("optimizers", backend.optimizers, OPTIMIZERS)]
+        listed += [("ops", backend.ops, NODE_OPS), ("optimizers", backend.optimizers, RULES)]
         listed += [("losses", backend.losses, LOSSES)]
     for attribute, values, known in listed:
         if isinstance(values, str) or not isinstance(values, Collection):

@@ -31,6 +31,8 @@ class Replay:
     """Why it did not finish, if it did not."""
     message: str = ""
     output: str = ""
+    script: str = ""
+    """Python source that repeats the run from its dump, where the backend can write that."""
     debug: dict[int, Tensors] = field(default_factory=dict)
     """The extra tensors of the checked steps, which are never judged."""
 

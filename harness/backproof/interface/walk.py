@@ -37,6 +37,11 @@ def run_steps(case: Case, passes: Passes, updater: Updater | None) -> Iterator[N
         yield tensors
 
 
+def optimizer_steps(case: Case, updater: Updater) -> Iterator[Named]:
+    """The steps of a case that gives its gradients, and so has no passes."""
+    return run_steps(case, lambda *_: ({}, {}), updater)
+
+
 class Accumulator:
     """Holds the weights' gradients from a step that accumulates until the next."""
 

@@ -11,6 +11,7 @@ from backproof.bases.backend import PlainBackend, Slots
 from backproof.bases.constructor import RATES, Constructor
 from backproof.bases.description import describe
 from backproof.bases.signatures import name_of, parameters_of
+from backproof.jax.scripts import OP, OPTIMIZER
 from backproof.model.case import Case
 from backproof.system.errors import BackproofError
 
@@ -25,13 +26,15 @@ class Backend(PlainBackend):
     A case that uses a tensor or an option that a signature does not name is unsupported.
     """
 
+    _scripts = OP, OPTIMIZER
+
     def __init__(self, device: str = "cpu") -> None:
         try:
             self.device = jax.devices(device)[0]
         except RuntimeError as error:
             raise BackproofError(f"JAX has no device {device!r} here: {error}") from None
         place = "" if device == "cpu" else f" on {self.device.device_kind}"
-        super().__init__(f"JAX {jax.__version__}{place}")
+        super().__init__(f"JAX {jax.__version__}{place}", device)
 
     def _parameters(self, optimizer: Callable[..., Any]) -> Mapping[str, Parameter]:
         if not callable(optimizer):

@@ -75,9 +75,6 @@ def check(
     would mean nothing.
     """
     __tracebackhide__ = True
-    if not isinstance(dtypes, str):
-        listed = dtypes if isinstance(dtypes, list | tuple | set) else [dtypes]
-        dtypes = [str(getattr(dtype, "__name__", dtype)) for dtype in listed]
     return check_function(
         Jax(device),
         kernel,
@@ -85,13 +82,20 @@ def check(
         inputs,
         kwargs=kwargs,
         constants=constants,
-        dtypes=dtypes,
+        dtypes=dtype_names(dtypes),
         skip=skip,
         seed=seed,
         name=name,
         save=save,
         dump=dump,
     )
+
+
+def dtype_names(dtypes: Any) -> Sequence[str]:
+    if isinstance(dtypes, str):
+        return dtypes
+    listed = dtypes if isinstance(dtypes, list | tuple | set) else [dtypes]
+    return [str(getattr(dtype, "__name__", dtype)) for dtype in listed]
 
 
 class Jax:
@@ -136,7 +140,7 @@ class Reference:
         self._compiled = jax.jit(self._interpreted, static_argnums=(0, 1))
 
     def outputs(self, inputs: Tensors, variables: Sequence[str]) -> tuple[Tensors, list[str]]:
-        with _float64():
+        with in_float64():
             found = jax.eval_shape(lambda *given: _outputs(self.function, given), *inputs.values())
         outputs = {name: np.empty(y.shape, y.dtype) for name, y in found.items()}
         return outputs, [name for name, y in outputs.items() if variables and is_real(y)]
@@ -144,7 +148,7 @@ class Reference:
     def run(
         self, inputs: Tensors, variables: Sequence[str], upstream: Tensors, noise: Noise | None
     ) -> tuple[Tensors, Tensors]:
-        with _float64():
+        with in_float64():
             found = self._compiled(
                 tuple(inputs), tuple(variables), inputs, upstream, noise or Noise()
             )
@@ -206,6 +210,6 @@ def _wide_for(arrays: Collection[Array]) -> Any:
 
 
 @contextmanager
-def _float64() -> Iterator[None]:
+def in_float64() -> Iterator[None]:
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         yield

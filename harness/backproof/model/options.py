@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from backproof.model.limits import check_spec
 from backproof.model.spec import Node, Optimizer, Spec, StepSpec
-from backproof.ops import NODE_OPS, OPTIMIZERS
+from backproof.ops import NODE_OPS, RULES
 from backproof.ops.declaration import declared, defaults
 
 S = TypeVar("S", bound=Spec)
@@ -19,7 +19,7 @@ def op_of(node: Node) -> Any:
 
 
 def rule_of(optimizer: Optimizer) -> Any:
-    return declared(OPTIMIZERS, optimizer.kind, optimizer.options)
+    return declared(RULES, optimizer.kind, optimizer.options)
 
 
 def maskable_inputs(spec: Spec) -> set[str]:

@@ -5,6 +5,7 @@ from backproof.ops import (
     attention,
     convolution,
     cross_entropy,
+    custom_optimizer,
     dense,
     elementwise,
     function,
@@ -85,3 +86,6 @@ OPTIMIZERS: dict[str, type[optimizers.Rule]] = {
     "muon": matrix_optimizers.Muon,
     "adafactor": matrix_optimizers.Adafactor,
 }
+
+RULES: dict[str, type[optimizers.Rule]] = OPTIMIZERS | {"custom": custom_optimizer.Custom}
+"""What a case's optimizer can name: a rule of the catalogue, or a user's own."""

@@ -55,7 +55,10 @@ def write_dump(
     try:
         parent.mkdir(parents=True, exist_ok=True)
         save_file(tensors, temporary, metadata)
-        return _place(temporary, stem, dtype)
+        path = _place(temporary, stem, dtype)
+        if replay.script:
+            path.with_suffix(".py").write_text(replay.script, encoding="utf-8")
+        return path
     except (OSError, SafetensorError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise BackproofError(f"cannot dump {case.id} to {parent}: {cause}") from None

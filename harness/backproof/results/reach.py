@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from backproof.ops import LOSSES, OPS, OPTIMIZERS
+from backproof.ops import LOSSES, OPS, RULES
 from backproof.ops.cross_entropy import CrossEntropy
 from backproof.ops.pointwise_losses import PointwiseLoss
 from backproof.results.case import Result
@@ -33,7 +33,7 @@ class Reach(NamedTuple):
 def needed(uses: Iterable[str], scope: str) -> set[str]:
     """A backend that does not train runs a model without its loss and optimizer."""
     trains = scope == "training"
-    return {op for op in uses if trains or not (op in OPTIMIZERS or op in LOSSES)}
+    return {op for op in uses if trains or not (op in RULES or op in LOSSES)}
 
 
 def reach_of(results: Sequence[Result], named: Iterable[str], scope: str) -> Reach:
@@ -59,4 +59,4 @@ def reach_of(results: Sequence[Result], named: Iterable[str], scope: str) -> Rea
 def _kind(op: str) -> str:
     if op in LOSSES or (op in OPS and issubclass(OPS[op], CrossEntropy | PointwiseLoss)):
         return "loss"
-    return "optimizer" if op in OPTIMIZERS else "layer"
+    return "optimizer" if op in RULES else "layer"

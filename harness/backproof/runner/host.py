@@ -36,6 +36,8 @@ class Host:
 
     def replay(self, case: Case, dtype: str) -> Replay:
         done = replay(self._backend, case, dtype)
+        if not done.status and (write := getattr(self._backend, "_dump_script", None)):
+            done.script = write(case, dtype)
         return self._debugger_quit() if (done.status, done.message) == ("error", _QUIT) else done
 
     def _debugger_quit(self) -> Replay:

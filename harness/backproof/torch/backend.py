@@ -18,6 +18,7 @@ from backproof.bases.signatures import has_rest, parameters_of
 from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.system.errors import BackproofError
+from backproof.torch.scripts import OP, OPTIMIZER
 from backproof.torch.updater import ClassUpdater
 
 
@@ -31,6 +32,8 @@ class Backend(PlainBackend):
     A case that uses a tensor or an option that a signature does not name is unsupported.
     """
 
+    _scripts = OP, OPTIMIZER
+
     def __init__(self, device: str = "cpu", tf32: str = "off") -> None:
         self._torch = TorchBackend(device, tf32)
         self.device = self._torch.device
@@ -38,7 +41,7 @@ class Backend(PlainBackend):
             self.dtypes = tuple(dtype for dtype in self.dtypes if dtype in self._torch.dtypes)
         if tf32 == "on":
             self.matmul_precision = self._torch.matmul_precision
-        super().__init__(self._torch.version)
+        super().__init__(self._torch.version, device)
 
     def _parameters(self, optimizer: Callable[..., Any]) -> Mapping[str, Parameter]:
         if isinstance(optimizer, torch.optim.Optimizer):

@@ -82,9 +82,6 @@ def check(
     would mean nothing.
     """
     __tracebackhide__ = True
-    if not isinstance(dtypes, str):
-        listed = [dtypes] if isinstance(dtypes, torch.dtype) else dtypes
-        dtypes = [str(dtype).removeprefix("torch.") for dtype in listed]
     with torch.inference_mode(False), torch.enable_grad():
         return check_function(
             Torch(device),
@@ -93,13 +90,20 @@ def check(
             inputs,
             kwargs=kwargs,
             constants=constants,
-            dtypes=dtypes,
+            dtypes=dtype_names(dtypes),
             skip=skip,
             seed=seed,
             name=name,
             save=save,
             dump=dump,
         )
+
+
+def dtype_names(dtypes: Any) -> Sequence[str]:
+    if isinstance(dtypes, str):
+        return dtypes
+    listed = [dtypes] if isinstance(dtypes, torch.dtype) else dtypes
+    return [str(dtype).removeprefix("torch.") for dtype in listed]
 
 
 class Torch:
@@ -137,7 +141,7 @@ class Reference:
 
     def outputs(self, inputs: Tensors, variables: Sequence[str]) -> tuple[Tensors, list[str]]:
         tensors = _tensors(inputs)
-        with _within(Float64()):
+        with in_float64(Float64()):
             outputs = _forward(self.function, tensors, variables).outputs
         return _arrays(outputs), [k for k, y in outputs.items() if variables and y.requires_grad]
 
@@ -146,7 +150,7 @@ class Reference:
     ) -> tuple[Tensors, Tensors]:
         tensors, seeds = _tensors(inputs), _tensors(upstream)
         given = [*tensors.values(), *seeds.values()]
-        with _within(Noisy(Errors(noise, np, self.needs), given) if noise else Float64()):
+        with in_float64(Noisy(Errors(noise, np, self.needs), given) if noise else Float64()):
             call = _forward(self.function, tensors, variables)
             gradients = call.backward(seeds)
         return _arrays(call.outputs), _arrays(gradients)
@@ -185,7 +189,7 @@ def _forward(function: Function, inputs: Named, variables: Sequence[str]) -> Pen
 
 
 @contextmanager
-def _within(mode: Float64) -> Iterator[None]:
+def in_float64(mode: Float64) -> Iterator[None]:
     usual = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:

@@ -9,18 +9,32 @@ from msgspec.structs import asdict
 from backproof.backends.torch.sites import Site
 from backproof.backends.torch.updater import TorchUpdater
 from backproof.bases.backend import Slots, own_name, warm_up
-from backproof.bases.constructor import Constructor
+from backproof.bases.constructor import FIRST_RATE, Constructor
 from backproof.model.spec import Optimizer
 from backproof.tensors.arrays import Tensors
 
-FIRST_RATE = 1e-3
-"""For the constructor. Each step sets its own in `param_groups`, as a scheduler does."""
 
+class UserUpdater(TorchUpdater):
+    """It gets no argument but those of `arguments`."""
 
-class ClassUpdater(TorchUpdater):
     slots = {}
     counts_each_weight = False
 
+    def switch(self) -> dict[str, bool]:
+        return {}
+
+    def decay_arguments(self) -> dict[str, Any]:
+        return {}
+
+    def reload(self) -> None:
+        """Go on with a new optimizer, which knows only what the old one's state dict holds."""
+        checkpoint = deepcopy(self.engine.state_dict())
+        with self.scalar_precision():
+            self.engine = self.kind(self.groups(), **self.arguments())
+            self.engine.load_state_dict(checkpoint)
+
+
+class ClassUpdater(UserUpdater):
     def __init__(
         self,
         optimizer: Optimizer,
@@ -32,15 +46,9 @@ class ClassUpdater(TorchUpdater):
         self.constructor, self.kind, self.found = constructor, constructor.function, slots
         super().__init__(optimizer, state, site, "single")
 
-    def switch(self) -> dict[str, bool]:
-        return {}
-
     def arguments(self) -> dict[str, Any]:
         rate = {self.constructor.rate: FIRST_RATE} if self.constructor.rate else {}
         return rate | self.constructor.arguments(asdict(self.rule))
-
-    def decay_arguments(self) -> dict[str, Any]:
-        return {}
 
     def resume(self) -> None:
         if not (count := warm_up(self.rule, self.state)):
@@ -56,9 +64,7 @@ class ClassUpdater(TorchUpdater):
             parameter.detach().copy_(weights[name])
             for slot, held in self._slots(name).items():
                 held.copy_(self.site.put(self.state[name][slot], name).reshape(held.shape))
-        checkpoint = deepcopy(self.engine.state_dict())
-        self.engine = self.kind(self.groups(), **self.arguments())
-        self.engine.load_state_dict(checkpoint)
+        self.reload()
 
     def read(self, name: str) -> Tensors:
         shapes = self.rule.slot_shapes(tuple(self.parameters[name].shape))

@@ -1,0 +1,1 @@
+"""Check a user's optimizer against their reference for it. It imports no framework."""
