@@ -1,5 +1,6 @@
 """Find which of a rule's conventions an optimizer follows, and which cases it can be held to."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -183,7 +184,7 @@ class _Trial:
         case = _with_options(self.case, self.constructor.computed(self.asked, convention))
         expected = _weights(self.expected(convention))
         golden = Golden(case, expected, measure_scales(case, expected), (dtype,))
-        done = Replay(**vars(self.done) | {"steps": _weights(self.done.steps)})
+        done = dataclasses.replace(self.done, steps=_weights(self.done.steps))
         result = judge(golden, done, dtype)
         return None if result.status == "pass" else Failure(result, golden, done, "training")
 

@@ -106,7 +106,8 @@ def _script(
     **constants: Any,
 ) -> str:
     if isinstance(subject, partial) and not subject.args:
-        subject, keywords = subject.func, {**subject.keywords, **keywords}
+        keywords = {**subject.keywords, **keywords}
+        subject = subject.func
     case = prepare(case, dtype) if case.strides else case
     given = case.initial | {k: v for step in case.steps for k, v in step.tensors.items()}
     strides = {

@@ -34,7 +34,7 @@ class KernelBackend(UnderTest):
         (step,), framework = case.steps, self.framework
         self.overwritten = []
         before = {name: value.copy() for name, value in step.tensors.items()}
-        calls, handed, outputs, gradients = {}, {}, {}, {}
+        calls, handed, outputs, gradients = {}, Named(), Named(), Named()
         for node in (node.name for node in case.nodes):
             variables = [
                 name

@@ -50,7 +50,9 @@ class Backend(PlainBackend):
         from backproof.jax.run import Run
         from backproof.jax.updater import FunctionUpdater
 
-        updater = partial(FunctionUpdater, constructor=constructor, slots=slots)
+        updater: Any = constructor and partial(
+            FunctionUpdater, constructor=constructor, slots=slots
+        )
         return Run(self, self._ops, updater, self.device).run(case, dtype)
 
 

@@ -26,7 +26,8 @@ class Stepper(Updater):
     def __init__(self, case: Case, init: Any, update: Any) -> None:
         assert case.optimizer
         super().__init__(case.optimizer, case.optimizer_state())
-        self.init, self.update, self.held = init, update, None
+        self.init, self.update = init, update
+        self.held: tuple[Any, ...] = ()
         self.weights = _short(case.weights)
 
     def step(self, gradients: Mapping[str, Gradient], learning_rate: float) -> dict[str, Tensors]:

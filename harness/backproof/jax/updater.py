@@ -44,7 +44,9 @@ class FunctionUpdater(OptaxUpdater):
         call = Call(constructor.function, constructor.rate, arguments)
         # The L2 term and the counting are the transformation's work.
         loop = Optimizer(optimizer.kind, optimizer.options | {"l2": 0.0, "initial_step": 0})
-        held = {k: {p: v[p] for p in ("weight", "master") if p in v} for k, v in state.items()}
+        held: dict[str, Tensors] = {
+            k: {p: v[p] for p in v if p in ("weight", "master")} for k, v in state.items()
+        }
         super().__init__(loop, held, effort, call)
         if count := warm_up(rule, state):
             self._resume(count, state)

@@ -37,17 +37,17 @@ def name_class(kind: object) -> str:
     if not (isinstance(kind, type) and issubclass(kind, Backend)):
         raise BackproofError(f"give a backend's name or its class, not {kind!r}")
     module = sys.modules.get(kind.__module__)
-    source = getattr(module, "__file__", None)
-    if not source or getattr(module, kind.__qualname__, None) is not kind:
+    source, name = getattr(module, "__file__", None), kind.__qualname__
+    if not source or getattr(module, name, None) is not kind:
         raise BackproofError(
-            f"a worker process must import {kind.__qualname__}, so define it at the top of a file"
+            f"a worker process must import {name}, so define it at the top of a file"
         )
     path = Path(source).absolute()
     root, parts = path.parent, [] if path.stem == "__init__" else [path.name.partition(".")[0]]
     while (root / "__init__.py").is_file():
         root, parts = root.parent, [root.name, *parts]
     alone = root == path.parent and path.suffix == ".py"
-    return f"{path if alone else root / '.'.join(parts)}:{kind.__qualname__}"
+    return f"{path if alone else root / '.'.join(parts)}:{name}"
 
 
 def _locate_command(command: str, home: Path) -> str:

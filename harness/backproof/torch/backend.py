@@ -64,9 +64,10 @@ class Backend(PlainBackend):
     ) -> Iterator[Mapping[str, Any]]:
         host: Any = copy(self._torch)
         host.scope, host.losses = self.scope, self.losses
-        host.make_updater = partial(
-            ClassUpdater, site=host.site, constructor=constructor, slots=slots
-        )
+        if constructor:
+            host.make_updater = partial(
+                ClassUpdater, site=host.site, constructor=constructor, slots=slots
+            )
         run = GraphRun(host, dtype)
         run.ops = self._ops
         return within(run.run(case, dtype), one_thread, lambda: fp32_precision(host.precision))

@@ -76,7 +76,7 @@ class Rounded(float):
 
     error = 0.0
 
-    def __pow__(self, exponent: Any, modulus: None = None) -> Any:  # type: ignore[override]
+    def __pow__(self, exponent: Any, modulus: None = None) -> Any:
         return (float(self) * (1 + self.error)) ** exponent
 
 

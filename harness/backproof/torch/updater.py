@@ -17,6 +17,7 @@ from backproof.tensors.arrays import Tensors
 class UserUpdater(TorchUpdater):
     """It gets no argument but those of `arguments`."""
 
+    kind: Any
     slots = {}
     counts_each_weight = False
 
