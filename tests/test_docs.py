@@ -99,6 +99,32 @@ def test_the_failure_in_the_readme_is_real(tmp_path):
     assert [line for line in shown if line not in printed] == []
 
 
+@pytest.mark.slow
+def test_the_readme_checks_an_rms_norm_and_catches_one_wrong_term(tmp_path):
+    code = next(text for language, text in blocks(ROOT / "README.md") if language == "python")
+    assert len([line for line in code.splitlines() if line]) == 5
+    (tmp_path / "rms_norm.py").write_text((ROOT / "examples/rms_norm.py").read_text())
+    absent = "import sys; sys.modules |= dict.fromkeys(['tensorflow', 'keras', 'jax', 'pytest'])\n"
+    broken = """
+import inspect, rms_norm
+exec(inspect.getsource(rms_norm).replace("g - n * ", "g - 0 * "))
+backproof.torch.check(RMSNorm.apply, reference=plain, inputs=inputs, dtypes="bfloat16")
+"""
+    (tmp_path / "first.py").write_text(f"{absent}{code}print('passed'){broken}")
+    done = shell("python first.py", tmp_path)
+    assert done.stdout == "passed\n", done.stderr
+    assert "it fails in bfloat16" in done.stderr
+    assert "the backward pass, first in RMSNorm/dx/x" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_example_of_a_jax_function_passes():
+    (code,) = [text for kind, text in blocks(ROOT / "docs/functions.md") if kind == "python"]
+    *setup, call = code.splitlines()
+    exec("\n".join([*setup, f"report = {call}"]), names := {})
+    assert names["report"].verdict == "conforms"
+
+
 def test_the_docs_count_the_cases_and_faults(suite):
     text = (ROOT / "README.md").read_text()
     claimed = int(re.search(r"\*\*Cases:\*\* over ([\d,]+),", text)[1].replace(",", ""))

@@ -10,13 +10,15 @@ import msgspec.inspect as types
 from msgspec import NODEFAULT
 
 import backproof
+import backproof.jax
+import backproof.torch
 import backproof_gen
 from backproof.cli.main import backproof as command_line
 from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.registry import registered
 from backproof.model.features import ORIGINALS, originals
 from backproof.model.spec import Spec, StepSpec
-from backproof.ops import LOSSES, OPS, OPTIMIZERS
+from backproof.ops import LOSSES, NODE_OPS, OPS, OPTIMIZERS
 from backproof.ops.declaration import defaults
 from backproof.store.selection import select_cases
 from backproof.store.suite import Suite
@@ -34,11 +36,14 @@ def current():
     return {
         *_names(backproof, [*backproof.__all__, "conformance_tests", "layouts", "__version__"]),
         *_names(backproof.layouts, backproof.layouts.__all__),
+        *_names(backproof.torch, backproof.torch.__all__),
+        *_names(backproof.jax, backproof.jax.__all__),
+        *_options("function", NODE_OPS["function"]),
         *_names(backproof_gen, backproof_gen.__all__),
         *_commands(command_line, "backproof"),
         *(f"backend {name}" for name in registered()),
         *(line for name, kind in DECLARED.items() for line in _options(name, kind)),
-        *(f"kind {name}" for name in (*OPS, *OPTIMIZERS, *LOSSES)),
+        *(f"kind {name}" for name in (*NODE_OPS, *OPTIMIZERS, *LOSSES)),
         *(f"original {line}" for line in ORIGINALS.read_text().splitlines() if line[0] != "#"),
         *(f"fault {id}" for id in FAULTS | LARGE_FAULTS),
         *(f"case {id}" for id in suite.all_ids),

@@ -106,6 +106,19 @@ def test_a_reference_that_casts_down_still_judges_float64(torch, check):
         check(reference, reference=reference, inputs={"x": (5, 7)}, dtypes="float64", skip=VARIANTS)
 
 
+def test_a_reference_may_work_in_place(torch, check):
+    def reference(x):
+        y = x.mul_(2).clone()
+        y[0] = 0
+        return y.tanh_().cumsum(1)
+
+    def kernel(x):
+        return (2 * x * torch.arange(5).bool()[:, None]).tanh().cumsum(1)
+
+    report = check(kernel, reference=reference, inputs={"x": (5, 9)}, dtypes="all", skip=VARIANTS)
+    assert [result.status for result in report.results] == ["pass"] * 4
+
+
 def test_drawn_values_avoid_ties_and_kinks(torch, check):
     def reference(x):
         return x.amax(-1), x.clamp(-1, 1)
@@ -159,7 +172,10 @@ def test_saved_goldens_are_ordinary(check, tmp_path):
     for golden in map(suite.load, suite.ids):
         assert judge(golden, replay(Mine(), golden.case, "float32"), "float32").status == "pass"
     assert "own function" in replay(load_backend("numpy"), golden.case, "float32").message
-    for words in (["show", "product/basic"], ["export", "safetensors", "--out", "requests"]):
+    for words in (
+        ["show", "product/basic"],
+        ["export", "safetensors", "--out", "requests", "--features", "*"],
+    ):
         command = [sys.executable, "-m", "backproof", *words, "--goldens", "goldens"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

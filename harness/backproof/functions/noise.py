@@ -88,6 +88,8 @@ class Errors:
         noise, xp = self.noise, self.xp
         rounded = ((y.view(np.int64) + (noise.dropped >> 1)) & ~noise.dropped).view(np.float64)
         subnormal = abs(y) < noise.least_normal
+        if xp is np and not subnormal.any():
+            return rounded
         return xp.where(subnormal, xp.rint(y / noise.least) * noise.least, rounded)
 
     def _summing(self, terms: int) -> Any:
