@@ -153,3 +153,8 @@ def test_a_step_that_follows_a_sign_raises_no_false_alarm_in_bfloat16():
 
     arguments = {"options": {"learning_rate": 0.01}, "dtypes": "bfloat16", "skip": only()}
     check_optimizer(optax.lion, reference=optax.lion, **arguments)
+
+
+def test_a_float32_power_of_a_beta_near_1_raises_no_false_alarm(torch, check_adamw):
+    options = {"lr": 0.001, "betas": (0.9, 0.9999)}
+    check_adamw(adamw(torch), options=options, weights=None, steps=8, skip=only())

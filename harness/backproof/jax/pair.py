@@ -47,10 +47,10 @@ class StepInterpreter(Interpreter):
         return [value.array for value in self._call(program, given)]
 
     def _apply(self, equation: Any, operands: list[Value]) -> list[Value]:
-        if equation.primitive.name == "pow" and not any(one.varies for one in operands):
-            base = self.errors.constant(jnp.asarray(operands[0].array, jnp.float64))
-            operands = [Value(base, False), *operands[1:]]
-        return super()._apply(equation, operands)
+        if equation.primitive.name != "pow" or any(one.varies for one in operands):
+            return super()._apply(equation, operands)
+        base, exponent = (jnp.asarray(one.array, jnp.float64) for one in operands)
+        return [Value(self.errors.constant(self.errors.constant(base) ** exponent), False)]
 
 
 class JaxPair:

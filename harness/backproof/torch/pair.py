@@ -74,10 +74,11 @@ class CustomUpdater(UserUpdater):
 class Rounded(float):
     """A hyperparameter whose powers are those of a near number, as they are in float32 kernels."""
 
-    error = 0.0
+    error: Callable[[], float]
+    """Drawn for each power, or it would cancel wherever an element's steps do."""
 
     def __pow__(self, exponent: Any, modulus: None = None) -> Any:
-        return (float(self) * (1 + self.error)) ** exponent
+        return (float(self) * (1 + self.error())) ** exponent
 
 
 def _rounded(value: Any, error: Callable[[], float]) -> Any:
@@ -86,7 +87,7 @@ def _rounded(value: Any, error: Callable[[], float]) -> Any:
     if type(value) is not float or not 0 < value < 1:
         return value
     rounded = Rounded(value)
-    rounded.error = error()
+    rounded.error = error
     return rounded
 
 
