@@ -177,6 +177,17 @@ def test_the_base_clips_and_keeps_masters_for_a_subclass_of_pytorchs(torch, run)
         assert run(backend, f"optimizer/{name}").status == "pass"
 
 
+def test_a_flag_that_is_always_on_is_a_convention(run):
+    import optax
+
+    backend = on_jax(optimizers={"sgd": partial(optax.sgd, nesterov=True)})
+    assert backend.version.endswith("is sgd with nesterov=True, rate_placement=outside")
+    found = [
+        run(backend, f"optimizer/{id}") for id in ("sgd", "nesterov-outside", "momentum-outside")
+    ]
+    assert [result.status for result in found] == ["pass", "pass", "unsupported"]
+
+
 def test_optax_is_probed_resumed_and_never_helped_with_an_argument_that_it_lacks(run):
     import optax
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from inspect import Parameter
 from typing import Any, TypeAlias
 
@@ -10,9 +11,9 @@ from msgspec import inspect as types
 
 from backproof.bases.signatures import BY_NAME, is_required, name_of
 from backproof.ops import OPTIMIZERS
-from backproof.ops.declaration import defaults
+from backproof.ops.declaration import declared, defaults
 from backproof.ops.optimizers import Rule
-from backproof.system.errors import BackproofError
+from backproof.system.errors import BackproofError, InvalidCase
 
 Options: TypeAlias = dict[str, Any]
 Convention: TypeAlias = Mapping[str, Any]
@@ -159,5 +160,8 @@ class Constructor:
                 rate = max(options[option] for option in self.decays)
                 changed[DECAY if answer == DECOUPLED else answer] = rate
             elif question not in self.switches or options[question] != self.defaults[question]:
-                changed[question] = answer
+                # A flag does nothing without what it needs, as Nesterov's without momentum.
+                with suppress(InvalidCase):
+                    declared(OPTIMIZERS, self.kind, changed | {question: answer})
+                    changed[question] = answer
         return changed
