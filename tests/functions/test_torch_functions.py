@@ -119,6 +119,30 @@ def test_a_reference_may_work_in_place(torch, check):
     assert [result.status for result in report.results] == ["pass"] * 4
 
 
+def test_a_reentrant_checkpoint_gets_its_backward_pass(torch, check):
+    from torch.utils.checkpoint import checkpoint
+
+    def run(function):
+        def kernel(x, w):
+            return checkpoint(function, x, w, use_reentrant=True)
+
+        check(kernel, reference=product, inputs=PAIR, skip=VARIANTS)
+
+    run(product)
+    with pytest.raises(AssertionError, match="product/dx/w"):
+        run(lambda x, w: x * w.detach())
+
+
+def test_no_variant_is_blamed_while_the_plain_call_fails_too(check):
+    def kernel(x, w):
+        assert not x.requires_grad
+        return x + w
+
+    with pytest.raises(AssertionError, match="the forward pass is wrong") as caught:
+        check(kernel, reference=product, inputs=PAIR, skip=set(VARIANTS) - {"no-grad"})
+    assert "skip=" not in str(caught.value)
+
+
 def test_drawn_values_avoid_ties_and_kinks(torch, check):
     def reference(x):
         return x.amax(-1), x.clamp(-1, 1)

@@ -65,7 +65,11 @@ def _hinted(
 ) -> Finding:
     failed = [trial for trial in trials if trial.result.key in finding.results]
     variants = list(dict.fromkeys(trial.variant for trial in failed))
+    # A variant is to blame only where the plain call is right.
+    right = {t.result.dtype for t in trials if t.variant == "basic" and t.result.status == "pass"}
     if "basic" not in variants:
+        if not any(trial.result.dtype in right for trial in failed):
+            return finding
         when = "only with " + ", or ".join(abouts[name] for name in variants)
         hint = f"If the {noun} does not claim to handle that, pass skip={variants}."
         return replace(finding, when=when, hint=hint)

@@ -124,6 +124,6 @@ def _try(backend: UnderTest, variant: str, golden: Golden, dtype: str) -> Trial:
     done = replay(backend, golden.case, dtype)
     result = judge(golden, done, dtype)
     if variant == "overwrite" and backend.overwritten and result.status == "pass":
-        message = f"the {backend.noun} overwrites {' and '.join(backend.overwritten)}"
+        message = f"the {backend.noun} overwrites {', '.join(backend.overwritten)}"
         result = replace(result, status="fail", worst=None, message=message)
     return Trial(variant, golden, done, result)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from backproof.backends.torch.gradients import gradients
 from backproof.backends.torch.tensors import to_array, to_view
 from backproof.functions.checking import check_function
 from backproof.functions.framework import Function, Named, Pending, named_outputs
@@ -48,8 +49,8 @@ def run(kernel, path):
         seeded = {{f"{{call}}/upstream/{{k}}": y for k, y in outputs[call].items()}}
         seeded = {{k: y for k, y in seeded.items() if y.requires_grad and f"0/{{k}}" in saved}}
         leaves = [inputs[call][name] for name in VARIABLES]
-        upstream = [load(name) for name in seeded]
-        dx = torch.autograd.grad([*seeded.values()], leaves, upstream, materialize_grads=True)
+        torch.autograd.backward([*seeded.values()], [load(name) for name in seeded])
+        dx = [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
         actual |= {{f"{{call}}/dx/{{name}}": one for name, one in zip(VARIABLES, dx)}}
     actual |= given if KEEPS_INPUTS else {{}}
     return saved, {{k: v.detach().to_dense().cpu().double() for k, v in actual.items()}}
@@ -152,8 +153,8 @@ class Reference:
         given = [*tensors.values(), *seeds.values()]
         with in_float64(Noisy(Errors(noise, np, self.needs), given) if noise else Float64()):
             call = _forward(self.function, tensors, variables)
-            gradients = call.backward(seeds)
-        return _arrays(call.outputs), _arrays(gradients)
+            found = call.backward(seeds)
+        return _arrays(call.outputs), _arrays(found)
 
 
 class _Interior(torch.autograd.Function):  # type: ignore[misc]
@@ -182,8 +183,7 @@ def _forward(function: Function, inputs: Named, variables: Sequence[str]) -> Pen
         if not seeded:
             return {name: torch.zeros_like(leaf) for name, leaf in leaves.items()}
         ys, dys = [outputs[k] for k in seeded], [upstream[k] for k in seeded]
-        found = torch.autograd.grad(ys, list(leaves.values()), dys, materialize_grads=True)
-        return dict(zip(leaves, found, strict=True))
+        return gradients(ys, leaves, dys)
 
     return Pending(inputs, outputs, backward)
 

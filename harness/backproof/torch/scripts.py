@@ -28,7 +28,9 @@ def run(function, path):
         seeded = {{f"{{call}}/upstream/{{k}}": y for k, y in outputs.items() if y.requires_grad}}
         if seeded := {{key: y for key, y in seeded.items() if key in saved}}:
             dys = [load(saved, key) for key in seeded]
-            actual |= torch.autograd.grad([*seeded.values()], leaves, dys, materialize_grads=True)
+            torch.autograd.backward([*seeded.values()], dys)
+            for key, x in leaves.items():
+                actual[key] = torch.zeros_like(x) if x.grad is None else x.grad
     return saved, {{k: v.detach().to_dense().cpu().double() for k, v in actual.items()}}
 """
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from backproof.backends.torch.gradients import gradients
 from backproof.backends.torch.layer import TorchLayer, Values
 from backproof.backends.torch.tensors import to_array, to_gradient, to_view
 from backproof.interface.autograd import AutogradBackend
@@ -49,7 +50,7 @@ class GraphRun(AutogradBackend):
         outputs = function(leaves)
         names = [name for name in upstream if outputs[name].requires_grad]
         seeded, seeds = [outputs[name] for name in names], [upstream[name] for name in names]
-        found = torch.autograd.grad(seeded, leaves, seeds, materialize_grads=True)
+        found = gradients(seeded, leaves, seeds)
         return {name: value.detach() for name, value in outputs.items()}, found
 
     def make_updater(self, optimizer: Optimizer, state: dict[str, Tensors]) -> Updater:
