@@ -206,6 +206,39 @@ def test_a_description_names_the_rule_or_the_difference(torch):
     assert "first: with weight_decay, step 0" in said
 
 
+def test_a_subclass_may_supply_what_its_base_requires(torch):
+    from backproof.torch import describe_optimizer
+
+    class Base(torch.optim.SGD):
+        def __init__(self, params, defaults):
+            super().__init__(params, **defaults)
+
+    class Mine(Base):
+        def __init__(self, params, lr, momentum=0, **rest):
+            super().__init__(params, {"lr": lr, "momentum": momentum})
+
+    assert describe_optimizer(Mine).startswith("Mine is sgd")
+
+
+def test_the_nearest_rule_is_one_whose_arguments_it_has(torch):
+    from backproof.torch import describe_optimizer
+
+    class Mine(torch.optim.SGD):
+        """As near to SGD as an RMSprop is whose average starts at 1 and hardly moves."""
+
+        def __init__(self, params, lr, alpha=0.9, eps=1e-8, momentum=0, boost=1.01):
+            super().__init__(params, lr, momentum)
+            self.boost = boost
+
+        def step(self):
+            self.param_groups[0]["lr"] *= self.boost
+            super().step()
+
+    said = describe_optimizer(Mine)
+    assert "nearest to rmsprop" in said
+    assert "left at their defaults: boost=1.01" in said
+
+
 @pytest.mark.parametrize("kind", ["torch", "jax"])
 def test_a_scaffold_passes_its_own_cases(kind, check, tmp_path):
     from importlib.resources import files

@@ -128,6 +128,13 @@ class Constructor:
         on = self.defaults[option] not in (0, msgspec.NODEFAULT)
         return on and getattr(self.types[option], "ge", None) == 0
 
+    def others(self) -> Options:
+        """The flags and numbers that it takes and the rule lacks, with their defaults."""
+        known = {self.rate, *self.taken.values()}
+        return {
+            k: v for k, v in self.given.items() if k not in known and isinstance(v, int | float)
+        }
+
     def lacks(self, options: Options) -> list[str]:
         """The numbers that a case sets and that it has no argument for."""
         free = (k for k in self.types if k not in self.taken and k not in self.questions)

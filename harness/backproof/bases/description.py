@@ -54,13 +54,22 @@ def _best_fit(backend: PlainBackend, optimizer: Callable[..., Any]) -> Fit:
         causes = [fit.difference for fit in fits if fit.failures]
         name = fits[0].constructor.name
         raise BackproofError(f"{name} ran as none of our rules: {(causes or ['it declined'])[-1]}")
-    return min(ran, key=lambda fit: (bool(fit.failures), fit.distance))
+    return min(ran, key=_remoteness)
+
+
+def _remoteness(fit: Fit) -> tuple[bool, int, bool, float | None]:
+    """Short of a match, arguments and name say more than numbers: RMSprop can move like SGD."""
+    constructor = fit.constructor
+    named = constructor.kind in constructor.name.partition("(")[0].lower()
+    return bool(fit.failures), -len(set(constructor.taken.values())), not named, fit.distance
 
 
 def _differences(fit: Fit) -> list[str]:
     if not fit.failures:
         return []
     lines = [f"first: {fit.difference}"]
+    if others := ", ".join(f"{k}={v}" for k, v in fit.constructor.others().items()):
+        lines.append(f"left at their defaults: {others}")
     with suppress(BackproofError):  # The goldens need not be installed.
         evidence, first = Evidence(Suite()), fit.failures[0]
         evidence.add_failure(first.result, first.golden, first.replay)

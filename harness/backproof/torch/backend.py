@@ -14,7 +14,7 @@ from backproof.backends.torch.settings import fp32_precision, one_thread
 from backproof.bases.backend import PlainBackend, Slots
 from backproof.bases.constructor import Constructor
 from backproof.bases.description import describe
-from backproof.bases.signatures import has_rest, parameters_of
+from backproof.bases.signatures import has_rest, is_required, parameters_of
 from backproof.interface.walk import within
 from backproof.model.case import Case
 from backproof.system.errors import BackproofError
@@ -55,7 +55,8 @@ class Backend(PlainBackend):
             if not hands_on or base in (torch.optim.Optimizer, object):
                 break
             inherited = list(parameters_of(base).items())[1:]
-            found = {k: v for k, v in inherited if k not in bound} | found
+            # What the base requires, the subclass may well supply itself, as it does `defaults`.
+            found = {k: _optional(v) for k, v in inherited if k not in bound} | found
             hands_on = has_rest(parameters_of(base))
         return found
 
@@ -71,6 +72,10 @@ class Backend(PlainBackend):
         run = GraphRun(host, dtype)
         run.ops = self._ops
         return within(run.run(case, dtype), one_thread, lambda: fp32_precision(host.precision))
+
+
+def _optional(parameter: Parameter) -> Parameter:
+    return parameter.replace(default=None) if is_required(parameter) else parameter
 
 
 def describe_optimizer(optimizer: Callable[..., Any], *, device: str = "cpu") -> str:

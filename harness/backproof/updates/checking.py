@@ -141,7 +141,8 @@ class OptimizerBackend(UnderTest):
 
     def remarks(self, trials: Sequence[Trial]) -> list[str]:
         wrong = {trial.variant for trial in trials if trial.result.divergence}
-        return list(filter(None, [self.contrast()])) if wrong - {"strided", "resume"} else []
+        said = self.contrast() if wrong - {"strided", "resume"} else ""
+        return ["", said] if said else []
 
     def dump(self, folder: Path, trial: Trial) -> Path:
         pair, case, dtype = self.pair, trial.golden.case, trial.result.dtype
