@@ -49,7 +49,7 @@ record: .venv/dev.installed
 bench: .venv/dev.installed
 	$(BIN)/python tests/benchmarks/speed.py
 
-docs: .venv/base.installed
+docs: .venv/dev.installed
 	$(BIN)/python -m backproof_gen.reference > docs/reference.md
 	$(BIN)/python -m backproof.exchange.messages > docs/exchange.schema.json
 	$(BIN)/python tests/compatibility/promises.py

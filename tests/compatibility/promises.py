@@ -38,6 +38,8 @@ def current():
         *_names(backproof.layouts, backproof.layouts.__all__),
         *_names(backproof.torch, backproof.torch.__all__),
         *_names(backproof.jax, backproof.jax.__all__),
+        *_arguments("name backproof.torch.Backend", backproof.torch.Backend),
+        *_arguments("name backproof.jax.Backend", backproof.jax.Backend),
         *_options("function", NODE_OPS["function"]),
         *_names(backproof_gen, backproof_gen.__all__),
         *_commands(command_line, "backproof"),
@@ -56,13 +58,17 @@ def _names(module, names):
         yield (line := f"name {module.__name__}.{name}")
         value = getattr(module, name)
         if inspect.isfunction(value):
-            for word, parameter in inspect.signature(value).parameters.items():
-                yield f"{line}({word})"
-                if parameter.default is not parameter.empty:
-                    yield f"{line}({word}={parameter.default!r})"
+            yield from _arguments(line, value)
         elif inspect.isclass(value):
             ours = [kind for kind in value.__mro__ if kind.__module__.startswith("backproof")]
             yield from (f"{line}.{k}" for kind in ours for k in vars(kind) if not k.startswith("_"))
+
+
+def _arguments(line, function):
+    for word, parameter in inspect.signature(function).parameters.items():
+        yield f"{line}({word})"
+        if parameter.default is not parameter.empty:
+            yield f"{line}({word}={parameter.default!r})"
 
 
 def _commands(command, path):
