@@ -12,7 +12,7 @@ from backproof.judge.comparison import judge
 from backproof.store.suite import Suite
 
 pytestmark = pytest.mark.slow
-VARIANTS = ["strided", "broadcast", "second-call", "no-grad", "edges", "overwrite"]
+VARIANTS = ["strided", "broadcast", "second-call", "no-grad", "edges", "small", "overwrite"]
 PAIR = {"x": (5, 7), "w": (5, 7)}
 
 
@@ -49,6 +49,8 @@ def faulty_product(torch, fault):
             ctx.w, y = w, read(x, "strided") * w
             if fault == "overwrite":
                 x.zero_()
+            if fault == "small":
+                y = y + (x.abs().amax(1, keepdim=True) < 0.01)
             return y.clamp(-9, 9) if fault == "edges" else y
 
         @staticmethod
@@ -235,6 +237,7 @@ def test_what_would_be_a_meaningless_pass_is_refused(torch, check):
         "zeros for every dx": lambda x: x.sign() + 0 * x,
         "no output of the reference has a gradient": torch.Tensor.detach,
         "does not run in float64.*only float32": single,
+        "parameters of its own": torch.nn.Linear(7, 3),
         "must return a tensor": lambda x: 1.0,
         "cannot be judged in float16.*passes in float32": lambda x: x * 1e6,
     }

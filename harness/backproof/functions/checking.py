@@ -1,6 +1,7 @@
 """Record a function's cases, replay its kernel on them, and give the verdict."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -80,8 +81,10 @@ def _goldens(recorder: Recorder, variants: Sequence[str]) -> Iterator[tuple[str,
         )
     yield "basic", "A plain call.", basic
     for name in variants:
-        goldens = list(recorded(name, VARIANTS[name].goldens(recorder, basic), basic))
-        yield from ((name, f"A call with {VARIANTS[name].about}.", golden) for golden in goldens)
+        variant = VARIANTS[name]
+        due = replace(basic, dtypes=tuple(d for d in basic.dtypes if d not in variant.without))
+        goldens = list(recorded(name, variant.goldens(recorder, basic), due))
+        yield from ((name, f"A call with {variant.about}.", golden) for golden in goldens)
 
 
 def _meaningless(goldens: Sequence[Golden], dtype: str) -> str:

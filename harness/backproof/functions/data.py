@@ -7,6 +7,8 @@ from backproof.generate.patterns import TILE_ENDS
 from backproof.tensors.arrays import Array, Shape
 
 MOST_GAIN = 8
+SMALL = 2.0**-10
+"""Its square is about 1e-6, the size of a usual epsilon."""
 
 
 def normal(seed: int, shape: Shape) -> Array:
@@ -29,3 +31,20 @@ def edge_gains(shape: Shape, most: int) -> Array:
         along = np.moveaxis(gains, axis, 0)
         along[ends] = np.maximum(along[ends], gain)
     return gains
+
+
+def small_gains(shape: Shape) -> Array:
+    """`SMALL` for the first row along each axis of a matrix, and 1 elsewhere.
+
+    An epsilon shows only beside small values. The other rows keep the tensor's scale, so a kernel
+    whose error near zero is absolute, as that of `1 - cos(x)` is, still passes.
+    """
+    gains = np.ones(shape, np.float32)
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    for axis in axes if axes[1:] else ():
+        np.moveaxis(gains, axis, 0)[0] = SMALL
+    return gains
+
+
+def unit_gains(shape: Shape) -> Array:
+    return np.ones(shape, np.float32)

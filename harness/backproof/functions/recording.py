@@ -1,13 +1,13 @@
 """Record a golden from a user's reference, and measure its scales with noisy runs of the same."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from backproof.functions.data import edge_gains, normal
+from backproof.functions.data import normal, unit_gains
 from backproof.functions.framework import Reference
 from backproof.functions.noise import RUNS, Noise, noise_for
 from backproof.functions.subject import Subject, kind_of, stored
@@ -19,7 +19,7 @@ from backproof.model.case import Case, Step, prepare
 from backproof.model.golden import Golden
 from backproof.model.spec import Node
 from backproof.system.errors import BackproofError, Malformed, Refused
-from backproof.tensors.arrays import Array, Tensors, is_integer
+from backproof.tensors.arrays import Array, Shape, Tensors, is_integer
 from backproof.tensors.dtypes import HALF, numpy_dtype
 from backproof.tensors.names import qualify
 
@@ -28,6 +28,8 @@ NUDGE = 2.0**-18
 ROOM = 0.5
 """If plain runs use more of a tensor's tolerance than this, it cannot cap its elements'."""
 BROADCAST = 0.75
+Gains: TypeAlias = Callable[[Shape], Array]
+"""What the drawn values of a tensor are multiplied by."""
 
 
 class Recorder:
@@ -36,7 +38,7 @@ class Recorder:
     ) -> None:
         self.subject, self.reference, self.seed = subject, reference, seed
         self.dtypes = tuple(dict.fromkeys(["float32", *dtypes]))
-        inputs = subject.handed(self._widened(self._inputs("basic", 1, 0)))
+        inputs = subject.handed(self._widened(self._inputs("basic", unit_gains, 0)))
         outputs, seeded = guarded(reference.outputs, inputs, subject.variables)
         if subject.variables and not seeded:
             raise Refused(
@@ -52,12 +54,18 @@ class Recorder:
         }
 
     def record(
-        self, label: str, node: str = "", *, gain: int = 1, broadcast: bool = False
+        self,
+        label: str,
+        node: str = "",
+        *,
+        gains: Gains = unit_gains,
+        broadcast: bool = False,
+        without: Collection[str] = (),
     ) -> Golden:
         """The golden is offered in those of the dtypes in which the reference is stable."""
         subject, node = self.subject, node or self.subject.name
-        upstream = self._upstream(label, gain, broadcast)
-        inputs = self._clear_of_ties(label, gain, upstream)
+        upstream = self._upstream(label, gains, broadcast)
+        inputs = self._clear_of_ties(label, gains, upstream)
         options = {
             "name": subject.name,
             "arguments": subject.kinds,
@@ -79,35 +87,34 @@ class Recorder:
                     f"the reference is random or keeps state: two calls give different {name}. "
                     "Pass what it draws, such as a dropout mask, as an input."
                 )
-        return calibrated(case, {0: expected}, self.dtypes, self._noisy_runs(case))
+        dtypes = tuple(dtype for dtype in self.dtypes if dtype not in without)
+        return calibrated(case, {0: expected}, dtypes, self._noisy_runs(case))
 
-    def _inputs(self, label: str, gain: int, attempt: int) -> Tensors:
+    def _inputs(self, label: str, gains: Gains, attempt: int) -> Tensors:
         drawn = {
-            name: normal(seed_of(self.seed, label, name, attempt), shape) * edge_gains(shape, gain)
+            name: normal(seed_of(self.seed, label, name, attempt), shape) * gains(shape)
             for name, shape in self.subject.drawn.items()
         }
         given = {name: stored(value) for name, value in self.subject.given.items()}
         return {name: np.asarray((drawn | given)[name]) for name in self.subject.kinds}
 
-    def _upstream(self, label: str, gain: int, broadcast: bool) -> Tensors:
+    def _upstream(self, label: str, gains: Gains, broadcast: bool) -> Tensors:
         upstream = {}
         for number, (name, (kind, shape)) in enumerate(self.results.items()):
-            dy = normal(seed_of(self.seed, label, "upstream", name), shape) * edge_gains(
-                shape, gain
-            )
+            dy = normal(seed_of(self.seed, label, "upstream", name), shape) * gains(shape)
             if broadcast or dy.size == 1:  # By chance, a single value could be near 0 or 1.
                 dy = np.full(shape, BROADCAST * (number + 2), np.float32)
             if kind == "real":
                 upstream[name] = dy
         return upstream
 
-    def _clear_of_ties(self, label: str, gain: int, upstream: Tensors) -> Tensors:
+    def _clear_of_ties(self, label: str, gains: Gains, upstream: Tensors) -> Tensors:
         """Draw again the elements that lie on a tie or a kink, where right kernels may differ."""
-        inputs = self._inputs(label, gain, 0)
+        inputs = self._inputs(label, gains, 0)
         for attempt in range(1, REDRAWS if self.subject.drawn else 0):
             if not (jumps := list(self._jumps(inputs, upstream, attempt))):
                 break
-            fresh = self._inputs(label, gain, attempt)
+            fresh = self._inputs(label, gains, attempt)
             for name, shape in self.subject.drawn.items():
                 alike = [jump for jump in jumps if jump.shape == shape]
                 inputs[name] = np.where(
@@ -157,7 +164,7 @@ class Recorder:
         handed, variables = self.subject.handed(self._widened(inputs)), self.subject.variables
         outputs, dx = guarded(self.reference.run, handed, variables, self._widened(upstream), noise)
         if {k: v.shape for k, v in outputs.items()} != {k: v[1] for k, v in self.results.items()}:
-            raise Refused("the shapes of the reference's outputs depend on the inputs' values")
+            raise Refused("the shapes of the reference's outputs depend on the inputs' values.")
         tensors = qualify({name: outputs[name] for name in self.results}, node, "output")
         tensors |= qualify({name: dx[name] for name in variables}, node, "dx")
         return {name: stored(value) for name, value in tensors.items()}

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from backproof.functions.data import MOST_GAIN
+from backproof.functions.data import MOST_GAIN, edge_gains, small_gains
 from backproof.functions.recording import Recorder
 from backproof.model.case import Step
 from backproof.model.golden import Golden
@@ -23,6 +24,8 @@ class Variant(NamedTuple):
     """Completes "it fails only with"."""
     goldens: Callable[[Recorder, Golden], Iterator[Golden]]
     needs_mutable: bool = False
+    without: tuple[str, ...] = ()
+    """The dtypes whose range is too narrow for it."""
 
 
 def _derived(golden: Golden, label: str, **changes: Any) -> Golden:
@@ -79,11 +82,19 @@ def _no_grad(recorder: Recorder, basic: Golden) -> Iterator[Golden]:
 def _edges(recorder: Recorder, basic: Golden) -> Iterator[Golden]:
     """With smaller values, if the largest are too much for the reference in some dtype."""
     try:
-        golden = recorder.record("edges", gain=MOST_GAIN)
+        golden = recorder.record("edges", gains=partial(edge_gains, most=MOST_GAIN))
     except Refused:
         golden = None
     enough = golden is not None and set(basic.dtypes) <= set(golden.dtypes)
-    yield golden if golden and enough else recorder.record("edges", gain=2)
+    if golden and enough:
+        yield golden
+    else:
+        yield recorder.record("edges", gains=partial(edge_gains, most=2))
+
+
+def _small(recorder: Recorder, basic: Golden) -> Iterator[Golden]:
+    if any((small_gains(shape) < 1).any() for shape in recorder.subject.drawn.values()):
+        yield recorder.record("small", gains=small_gains, without=VARIANTS["small"].without)
 
 
 def _overwrite(recorder: Recorder, basic: Golden) -> Iterator[Golden]:
@@ -96,6 +107,9 @@ VARIANTS = {
     "second-call": Variant("a second call before the first's backward pass", _second_call),
     "no-grad": Variant("inputs that need no gradient", _no_grad),
     "edges": Variant("large values at the ends of axes and tiles", _edges),
+    "small": Variant(
+        "rows of small values, where an epsilon matters", _small, without=("float16",)
+    ),
     "overwrite": Variant("a demand that it leave what it is given alone", _overwrite, True),
 }
 

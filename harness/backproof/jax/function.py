@@ -68,8 +68,8 @@ def check(
 
     `inputs` has a shape or an array for each argument, in order; those named in `constants` get no
     gradient. `dtypes` is a name, several, or "all". `skip` names the variants that the kernel does
-    not claim: second-call, no-grad or edges. `save` is a folder for the goldens, and `dump` one for
-    the failures. The reference must be one that `jax.jit` can trace.
+    not claim: second-call, no-grad, edges or small. `save` is a folder for the goldens, and `dump`
+    one for the failures. The reference must be one that `jax.jit` can trace.
 
     Raises `AssertionError` with the finding if the kernel is wrong, and `BackproofError` if a pass
     would mean nothing.

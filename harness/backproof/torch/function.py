@@ -1,6 +1,6 @@
 """Check a PyTorch function against its reference."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from backproof.functions.checking import check_function
 from backproof.functions.framework import Function, Named, Pending, named_outputs
 from backproof.functions.noise import Errors, Noise
 from backproof.results.run import Report
-from backproof.system.errors import BackproofError
+from backproof.system.errors import BackproofError, Refused
 from backproof.tensors.arrays import Array, Tensors
 from backproof.torch.float64 import Float64, Noisy
 
@@ -76,8 +76,8 @@ def check(
 
     `inputs` has a shape or a tensor for each argument, in order; those named in `constants` get no
     gradient. `dtypes` is a name, several, or "all". `skip` names the variants that the kernel does
-    not claim: strided, broadcast, second-call, no-grad, edges or overwrite. `save` is a folder for
-    the goldens, and `dump` one for the failures.
+    not claim: strided, broadcast, second-call, no-grad, edges, small or overwrite. `save` is a
+    folder for the goldens, and `dump` one for the failures.
 
     Raises `AssertionError` with the finding if the kernel is wrong, and `BackproofError` if a pass
     would mean nothing.
@@ -144,6 +144,11 @@ class Reference:
         tensors = _tensors(inputs)
         with in_float64(Float64()):
             outputs = _forward(self.function, tensors, variables).outputs
+        if variables and _has_parameters(outputs.values()):
+            raise Refused(
+                "the reference has parameters of its own, whose gradients would not be checked. "
+                "Make them inputs, with torch.func.functional_call, or call requires_grad_(False)."
+            )
         return _arrays(outputs), [k for k, y in outputs.items() if variables and y.requires_grad]
 
     def run(
@@ -186,6 +191,15 @@ def _forward(function: Function, inputs: Named, variables: Sequence[str]) -> Pen
         return gradients(ys, leaves, dys)
 
     return Pending(inputs, outputs, backward)
+
+
+def _has_parameters(outputs: Iterable[torch.Tensor]) -> bool:
+    waiting, seen = [y.grad_fn for y in outputs], {None}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return any(isinstance(getattr(node, "variable", None), torch.nn.Parameter) for node in seen)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Four ways to judge a kernel. Each returns whether the kernel passes."""
+"""Four ways to judge a kernel. Each returns whether the kernel passes in a dtype."""
 
 import torch
 
