@@ -8,7 +8,7 @@ import pytest
 from backproof import BackproofError
 
 pytestmark = pytest.mark.slow
-SLOW = ["second-call", "edges"]
+SLOW = ["second-call", "edges", "small"]
 
 
 def test_a_custom_gradient_is_checked_and_its_failure_dumped(tmp_path, monkeypatch):
@@ -30,7 +30,7 @@ def test_a_custom_gradient_is_checked_and_its_failure_dumped(tmp_path, monkeypat
 
     settings = {"reference": jax.nn.silu, "inputs": {"x": (9, 33)}, "name": "swish"}
     report = check(swish(1), **settings, dtypes="all")
-    assert [result.status for result in report.results] == ["pass"] * 16
+    assert [result.status for result in report.results] == ["pass"] * 19
     with pytest.raises(AssertionError, match="swish/dx/x"):
         check(swish(0), **settings, dtypes="bfloat16", skip=SLOW, dump=tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

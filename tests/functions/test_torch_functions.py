@@ -225,6 +225,17 @@ def test_a_dumped_script_shows_the_failure(torch, check, tmp_path, monkeypatch):
         assert exit.value.code == status
 
 
+def test_a_dtype_that_is_too_blunt_for_a_pass_still_fails_a_kernel(check):
+    def reference(x):
+        return (x + 100) - 100
+
+    how = {"reference": reference, "inputs": {"x": (5, 7)}, "dtypes": "bfloat16", "skip": VARIANTS}
+    with pytest.raises(BackproofError, match="zeros would pass"):
+        check(reference, **how)
+    with pytest.raises(AssertionError, match="it fails in bfloat16"):
+        check(lambda x: 2 * x, **how)
+
+
 def test_what_would_be_a_meaningless_pass_is_refused(torch, check):
     def single(x):
         if x.dtype != torch.float32:

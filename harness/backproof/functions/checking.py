@@ -62,13 +62,15 @@ def check_function(
         for variant, about, golden in _goldens(recorder, variants)
     ]
     unjudged = {d: why for d in dtypes if (why := _meaningless([g for _, g in goldens], d))}
+    blunt = [dtype for dtype, why in unjudged.items() if why != UNSTABLE]
     if source.inexact and "float64" in dtypes:
         unjudged["float64"] = source.inexact
     if save is not None:
         offered = [d for d in recorder.dtypes if d not in unjudged]
         save_goldens(Path(save), [g for variant, g in goldens if variant != "overwrite"], offered)
 
-    return conclude(KernelBackend(framework, kernel, subject), goldens, dtypes, unjudged, dump)
+    backend = KernelBackend(framework, kernel, subject)
+    return conclude(backend, goldens, dtypes, unjudged, dump, blunt)
 
 
 def _goldens(recorder: Recorder, variants: Sequence[str]) -> Iterator[tuple[str, str, Golden]]:

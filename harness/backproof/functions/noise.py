@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backproof.generate.drawing import seed_of
+from backproof.generate.drawing import seed_of, uniform
 from backproof.generate.noise import HardwareTanh
 from backproof.generate.runs import Purpose
+from backproof.tensors.arrays import Array
 from backproof.tensors.dtypes import EPS, HALF, SMALLEST_NORMAL
 
 RUNS: dict[Purpose, int] = {"element": 16, "stability": 6, "tanh": 8, "wide": 8}
@@ -52,6 +53,17 @@ def noise_for(purpose: Purpose, dtype: str, run: int) -> Noise:
         hardware=HardwareTanh.SHARE if purpose == "tanh" else 0.0,
         sums=single / 16 if purpose == "wide" else 0.0,
     )
+
+
+def uneven(dy: Array, noise: Noise) -> Array:
+    """Give each element of a constant upstream gradient an error of its own.
+
+    With one error for all, a gradient that cancels to zero, as that of a softmax's sum does, would
+    cancel in the noisy runs too. In a kernel that is arranged otherwise it does not.
+    """
+    if dy.size < 2 or dy.min() < dy.max():
+        return dy
+    return dy * (1 + noise.operands * (2 * uniform(noise.salt, dy.shape) - 1))
 
 
 class Errors:

@@ -9,7 +9,7 @@ import numpy as np
 
 from backproof.functions.data import normal, unit_gains
 from backproof.functions.framework import Reference
-from backproof.functions.noise import RUNS, Noise, noise_for
+from backproof.functions.noise import RUNS, Noise, noise_for, uneven
 from backproof.functions.subject import Subject, kind_of, stored
 from backproof.generate.calibration import instability, measure_scales
 from backproof.generate.drawing import seed_of, uniform
@@ -158,7 +158,10 @@ class Recorder:
 
     def _replay(self, case: Case, noise: Noise | None) -> Tensors:
         step, node = case.steps[0], case.nodes[0].name
-        return self._run(step.inputs(node), step.upstream(node), noise, node)
+        upstream = self._widened(step.upstream(node))
+        if noise:
+            upstream = {name: uneven(dy, noise) for name, dy in upstream.items()}
+        return self._run(step.inputs(node), upstream, noise, node)
 
     def _run(self, inputs: Tensors, upstream: Tensors, noise: Noise | None, node: str) -> Tensors:
         handed, variables = self.subject.handed(self._widened(inputs)), self.subject.variables

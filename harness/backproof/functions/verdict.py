@@ -87,14 +87,18 @@ def conclude(
     dtypes: Collection[str],
     unjudged: Mapping[str, str],
     dump: str | Path | None,
+    blunt: Collection[str] = (),
 ) -> Report:
-    """Try each golden, which comes after its variant's name, in the dtypes that can be judged."""
+    """Try each golden, which comes after its variant's name, in the dtypes that can be judged.
+
+    Those of the others that are only `blunt` are tried too, since a failure there still counts.
+    """
     __tracebackhide__ = True
     trials = [
         _try(backend, variant, golden, dtype)
         for dtype in dtypes
         for variant, golden in goldens
-        if dtype in golden.dtypes and dtype not in unjudged
+        if dtype in golden.dtypes and (dtype not in unjudged or dtype in blunt)
     ]
     results = [trial.result for trial in trials]
     unjudged = {**unjudged, **{r.dtype: r.message for r in results if r.status == "unsupported"}}
@@ -105,6 +109,8 @@ def conclude(
         edition=ELEMENT_SCALES,
         results=results,
     )
+    failed = {result.dtype for result in report.failures}
+    unjudged = {d: why for d, why in unjudged.items() if d not in failed}
     notes = [f"{backend.name} cannot be judged in {d}: {why}." for d, why in unjudged.items()]
     if report.failures:
         if dump is not None:

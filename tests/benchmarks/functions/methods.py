@@ -1,20 +1,36 @@
-"""Four ways to judge a kernel. Each returns whether the kernel passes in a dtype."""
+"""Four ways to judge a kernel. Each gives its verdict in each dtype."""
+
+import re
 
 import torch
 
 import backproof.torch
 
 
-def check(op, kernel, dtype, seed):
+def check(op, kernel, dtypes, seed):
+    """One call serves every dtype, and its message names those that do not pass."""
+    message = ""
     try:
         backproof.torch.check(
-            kernel, reference=op.reference, inputs=op.inputs, dtypes=dtype, seed=seed
+            kernel, reference=op.reference, inputs=op.inputs, dtypes=dtypes, seed=seed
         )
-    except AssertionError:
-        return False
-    return True
+    except (AssertionError, backproof.BackproofError) as error:
+        message = str(error)
+        if not re.search("it fails in|cannot be judged in", message):
+            raise
+    failed = "".join(re.findall("it fails in (.*)", message)).split(", ")
+    refused = re.findall(r"cannot be judged in (\w+)", message)
+    return {d: "failed" if d in failed else "refused" if d in refused else "passed" for d in dtypes}
 
 
+def in_each_dtype(passes):
+    def method(op, kernel, dtypes, seed):
+        return {d: "passed" if passes(op, kernel, d, seed) else "failed" for d in dtypes}
+
+    return method
+
+
+@in_each_dtype
 def assert_close(op, kernel, dtype, seed):
     """With its defaults, against the float64 reference rounded to the dtype."""
     actual = _passes(kernel, op, dtype, seed)
@@ -26,6 +42,7 @@ def assert_close(op, kernel, dtype, seed):
     return True
 
 
+@in_each_dtype
 def twice_the_reference(op, kernel, dtype, seed):
     """FlashAttention's rule: at most twice the largest error of the reference in the same dtype."""
     actual = _passes(kernel, op, dtype, seed)
@@ -37,6 +54,7 @@ def twice_the_reference(op, kernel, dtype, seed):
     )
 
 
+@in_each_dtype
 def gradcheck(op, kernel, dtype, seed):
     """With its defaults. It needs float64, which every kernel here also takes."""
     inputs = _inputs(op, dtype, seed, torch.float64)
