@@ -194,7 +194,7 @@ def test_saved_goldens_are_ordinary(check, tmp_path):
 
     check(product, reference=product, inputs=PAIR, save=tmp_path / "goldens")
     suite = Suite(tmp_path / "goldens")
-    assert len(suite.ids) == 9
+    assert len(suite.ids) == 10
     for golden in map(suite.load, suite.ids):
         assert judge(golden, replay(Mine(), golden.case, "float32"), "float32").status == "pass"
     assert "own function" in replay(load_backend("numpy"), golden.case, "float32").message
