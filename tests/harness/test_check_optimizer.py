@@ -88,6 +88,17 @@ def test_a_dropped_tail_fails_in_bfloat16(torch, check_adamw):
         check_adamw(adamw(torch, "tail"), dtypes="bfloat16", skip=only())
 
 
+def test_16_bit_state_is_named_as_the_cause_of_a_failure_in_float32(torch, check_adamw):
+    class Thrifty(adamw(torch)):
+        def step(self):
+            super().step()
+            for state in self.state.values():
+                state["m"] = state["m"].bfloat16()
+
+    with pytest.raises(AssertionError, match="It keeps state in 16 bits"):
+        check_adamw(Thrifty, skip=only())
+
+
 def test_a_failure_is_put_in_terms_of_conventions(torch):
     from backproof.torch import check_optimizer
 
@@ -104,7 +115,14 @@ def test_a_pass_that_would_mean_nothing_is_refused(torch, check_adamw):
             self.param_groups[0]["lr"] = torch.rand(()).item()
             super().step()
 
+    class CopiesByCasting(torch.optim.SGD):
+        def step(self):
+            for w in self.param_groups[0]["params"]:
+                m = self.state[w].setdefault("m", torch.zeros_like(w, dtype=torch.bfloat16))
+                w.data -= m.add_(w.grad).to(w.dtype).mul_(0.01)
+
     for arguments, message in (
+        ({"reference": CopiesByCasting}, "casts do more than round"),
         ({"options": {"lr": 0.0}}, "steps are lost in the rounding"),
         ({"reference": Random}, "is random"),
         ({"reference": torch.optim.Muon}, "only supports 2D"),
@@ -144,6 +162,8 @@ def test_optax_passes_and_a_misplaced_epsilon_fails(monkeypatch):
     check(partial(optax.adamw, weight_decay=0), dtypes=["float32", "float64", "bfloat16"])
     with pytest.raises(AssertionError, match=r"skip=\['tiny'\]"):
         check(partial(optax.adam, eps=0, eps_root=1e-16))
+    with pytest.raises(AssertionError, match="It keeps state in 16 bits"):
+        check(partial(optax.adam, mu_dtype="bfloat16"), skip=only())
 
 
 def test_a_step_that_follows_a_sign_raises_no_false_alarm_in_bfloat16():

@@ -16,6 +16,7 @@ from backproof.jax.scripts import OPTIMIZER
 from backproof.model.case import Case
 from backproof.system.errors import BackproofError
 from backproof.tensors.arrays import Gradient, Tensors
+from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import parse
 from backproof.updates.framework import Yielded
 
@@ -61,7 +62,7 @@ class JaxPair:
     ) -> None:
         self.optimizer, self.reference, self.options = optimizer, reference, options
         self.version, self.device = Jax.version, Jax(device).device
-        self.inexact, self.overwritten = "", list[str]()
+        self.inexact, self.overwritten, self.half_state = "", list[str](), False
         self._update = jax.jit(lambda *arguments: _step(self._made(optimizer), *arguments))
         self._noisy_update = jax.jit(self._interpreted)
         self.place = self.device.platform
@@ -69,11 +70,16 @@ class JaxPair:
     def run(self, case: Case, dtype: str) -> Yielded:
         stepper = Stepper(case, self._initialiser(self.optimizer), self._update)
         x64 = dtype == "float64"
-        return within(
+        yield from within(
             optimizer_steps(case, stepper),
             lambda: jax.enable_x64(x64),
             lambda: jax.default_device(self.device),
         )
+        held = {str(leaf.dtype) for leaf in jax.tree.leaves(stepper.held)}
+        self.half_state |= dtype not in HALF and not held.isdisjoint(HALF)
+
+    def run_with_casts(self, case: Case) -> Yielded:
+        return iter(())
 
     def run_reference(self, case: Case, noise: Noise | None) -> Yielded:
         def update(*arguments: Any) -> Any:

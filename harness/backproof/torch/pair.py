@@ -1,6 +1,7 @@
 """Run a `torch.optim` class, and its reference in float64, on the cases of `check_optimizer`."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from backproof.interface.walk import optimizer_steps, within
 from backproof.model.case import Case
 from backproof.ops.custom_optimizer import Custom
 from backproof.tensors.arrays import Array, Gradient, Tensors
+from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import gradient_of
 from backproof.torch.float64 import Float64, Noisy
 from backproof.torch.function import Torch, in_float64
@@ -99,13 +101,24 @@ class TorchPair:
     ) -> None:
         self.optimizer, self.reference, self.options = optimizer, reference, options
         self.version, self.device = Torch.version, Torch(device).device
-        self.overwritten: list[str] = []
+        self.overwritten, self.half_state = list[str](), False
         self.place = str(self.device)
 
     def run(self, case: Case, dtype: str) -> Yielded:
         updater = CustomUpdater(case, Strided(self.device), self.optimizer, self.options)
         self.overwritten = updater.overwritten
-        return optimizer_steps(case, updater)
+        yield from optimizer_steps(case, updater)
+        states = (state for state in updater.engine.state.values() if isinstance(state, dict))
+        held = {getattr(value, "dtype", None) for state in states for value in state.values()}
+        self.half_state |= dtype not in HALF and bool(held & {torch.float16, torch.bfloat16})
+
+    def run_with_casts(self, case: Case) -> Yielded:
+        site = Strided(torch.device("cpu"))
+        # A reference that mixes dtypes may run only without its casts.
+        with suppress(Exception):
+            yield from optimizer_steps(
+                case, CustomUpdater(case, site, self.reference, self.options)
+            )
 
     def run_reference(self, case: Case, noise: Noise | None) -> Yielded:
         mode = Noisy(Errors(noise, np, set()), []) if noise else Float64()

@@ -48,6 +48,10 @@ WEIGHTS: dict[str, Shape] = {
 """The first fills a block of 1,024 and the second the widest vector. Both leave a tail."""
 SHARPNESS = 4
 """A weight that is not updated must be off by this many times its tolerance."""
+HALF_STATE = (
+    "It keeps state in 16 bits, and so cannot have a wider dtype's accuracy. "
+    "Give it float32 state, or check it in a 16-bit dtype."
+)
 
 
 def check_pair(
@@ -142,6 +146,8 @@ class OptimizerBackend(UnderTest):
     def remarks(self, trials: Sequence[Trial]) -> list[str]:
         wrong = {trial.variant for trial in trials if trial.result.divergence}
         said = self.contrast() if wrong - {"strided", "resume"} else ""
+        if wrong and self.pair.half_state:
+            said = f"{said}\n{HALF_STATE}".strip()
         return ["", said] if said else []
 
     def dump(self, folder: Path, trial: Trial) -> Path:

@@ -24,11 +24,16 @@ class Pair(Protocol):
     """Why the reference's values are not good enough to judge float64 by, if they are not."""
     overwritten: list[str]
     """The gradients that the optimizer's latest run changed."""
+    half_state: bool
+    """Whether the optimizer has kept 16-bit state for wider weights."""
     script: str
     """Its part of a script that shows a failure."""
 
     def run(self, case: Case, dtype: str) -> Yielded:
         """The optimizer's steps."""
+
+    def run_with_casts(self, case: Case) -> Yielded:
+        """The reference's steps on float64 weights, as it is written. None if casts only round."""
 
     def run_reference(self, case: Case, noise: Noise | None) -> Yielded:
         """The reference's steps, in float64 whatever it casts to. The arrays are float64."""

@@ -29,6 +29,10 @@ VALUES = Draw(low=0.25, bits=8)
 STEPS_PER_WEIGHT = 2
 SMALLEST_WEIGHT = 2.0**-40
 KINK_RUNS, NUDGE = 3, 1 / 8
+CAST_SHARE, CAST_SAMPLE = 1 / 4, 8
+"""Rounding to 16 bits changes a typical step by far less, though it may flip one element's sign."""
+CAST_ROUNDING = 2.0**-20
+"""The weights themselves may pass through float32."""
 FEWER_RUNS = 2
 """Than for a function: each has many steps, and so many roundings."""
 CONSTANTS = 1 / 4
@@ -83,7 +87,26 @@ class Recorder:
                 raise Refused(
                     "the reference is random, or its instances share state: two runs differ."
                 )
+        if label == "basic":
+            self._require_harmless_casts(case, expected)
         return calibrated(case, expected, self.dtypes, self._noisy_runs(case, expected))
+
+    def _require_harmless_casts(self, case: Case, expected: Steps) -> None:
+        """A cast also copies. Where it is ignored, a later write can reach the state instead."""
+        early = replace(case, steps=case.steps[:4])
+        for number, tensors in enumerate(self.pair.run_with_casts(prepare(early, "float64"))):
+            for name, start in case.weights.items():
+                exact = expected[number][name]
+                gap, moved = (np.median(abs(one - exact)) for one in (tensors[name], start))
+                if (
+                    start.size >= CAST_SAMPLE
+                    and gap > CAST_SHARE * moved + CAST_ROUNDING * abs(start).max()
+                ):
+                    raise Refused(
+                        f"the reference's casts do more than round: step {number} changes if they "
+                        "are ignored, as if one were needed to copy a tensor. Give the reference "
+                        "float64 state, with functools.partial if it has an argument for that."
+                    )
 
     def _draw(self, name: str, label: str, when: object, factor: Array | float) -> Array:
         values = draw(VALUES, self.shapes[name], seed_of(self.seed, label, when, name))
