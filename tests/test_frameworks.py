@@ -27,6 +27,8 @@ FINDINGS = (ROOT / "docs/findings.md").read_text()
 HEADINGS = re.findall(r"^### (.*)", FINDINGS, re.MULTILINE)
 # test_examples.py runs the findings that are in JavaScript.
 SECTIONS = [section for section in FINDINGS.split("\n## ")[1:] if "```js" not in section]
+# CI lacks these packages, so benchmarks/third_party.py runs their findings.
+SECTIONS = [section for section in SECTIONS if not section.startswith("Packages from PyPI")]
 FORK_EACH = """
 import multiprocessing
 for code in snippets:
