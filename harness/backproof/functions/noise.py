@@ -63,7 +63,7 @@ def uneven(dy: Array, noise: Noise) -> Array:
     """
     if dy.size < 2 or dy.min() < dy.max():
         return dy
-    return dy * (1 + noise.operands * (2 * uniform(noise.salt, dy.shape) - 1))
+    return np.asarray(dy * (1 + noise.operands * (2 * uniform(noise.salt, dy.shape) - 1)))
 
 
 class Errors:
