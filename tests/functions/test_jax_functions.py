@@ -70,3 +70,22 @@ def test_a_cast_inside_a_loop_is_ignored_but_a_rounded_constant_is_not():
 
     with pytest.raises(BackproofError, match=r"in float64: .* constant 0\.1"):
         check(lambda x: x / 10, reference=tenth, inputs={"x": (7,)}, dtypes="float64", skip=SLOW)
+
+
+def test_a_kernel_may_save_a_rounded_log_sum_exp():
+    import jax
+    import jax.numpy as jnp
+
+    from backproof.jax import check
+
+    @jax.custom_vjp
+    def kernel(x):
+        return jax.nn.logsumexp(x.astype("float32"), -1).astype(x.dtype)
+
+    def backward(saved, dy):
+        x, y = (one.astype("float32") for one in saved)
+        return ((dy[:, None] * jnp.exp(x - y[:, None])).astype(dy.dtype),)
+
+    kernel.defvjp(lambda x: (y := kernel(x), (x, y)), backward)
+    plain = lambda x: jnp.log(jnp.exp(x).sum(-1))  # noqa: E731
+    check(kernel, reference=plain, inputs={"x": (1, 4099)}, dtypes="bfloat16", seed=4)

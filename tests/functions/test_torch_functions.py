@@ -273,3 +273,15 @@ def test_what_would_be_a_meaningless_pass_is_refused(torch, check):
 def test_a_mistake_is_named(check, mistake, message):
     with pytest.raises(BackproofError, match=message):
         check(product, **{"reference": product, "inputs": PAIR} | mistake)
+
+
+def test_a_kernel_may_save_a_rounded_log_sum_exp():
+    from backproof.torch import check
+
+    check(
+        lambda x: x.logsumexp(-1),
+        reference=lambda x: x.exp().sum(-1).log(),
+        inputs={"x": (1, 4099)},
+        dtypes="bfloat16",
+        seed=1,
+    )

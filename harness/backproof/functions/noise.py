@@ -79,6 +79,11 @@ class Errors:
         """`terms` is the length of the sum that it enters."""
         return x * (1 + (self.noise.operands + self._summing(terms)) * self._scatter(x))
 
+    def from_log(self, total: Any) -> Any:
+        """A sum whose log was taken. Kernels save that log, and undo it in the backward pass."""
+        size = abs(self.xp.log(self.xp.where(total > 0, total, 1)))
+        return total * self.xp.exp(self.noise.operands / 2 * size * self._scatter(total))
+
     def constant(self, x: Any) -> Any:
         """An operand of a primitive whose result depends on no input. Counts stay exact."""
         self.needs.add("wide")

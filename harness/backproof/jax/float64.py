@@ -48,6 +48,9 @@ class Interpreter:
         self.errors = errors
         self.rounded = ""
         """A constant that lost digits when the program was traced, if there is one."""
+        self._sums: list[Any] = []
+        self._logged: list[Any] = []
+        """The results of sums, and those among them whose log was taken."""
 
     def run(self, program: Any, arrays: Sequence[Any]) -> list[Any]:
         return [value.array for value in self._call(program, _varying(arrays))]
@@ -85,6 +88,10 @@ class Interpreter:
             found = _bind(equation, [one.array for one in operands])
         else:
             found = self._arithmetic(equation, operands, varies)
+        # With `keepdims`, a sum is followed by a broadcast.
+        kept = name == "broadcast_in_dim" and _among(operands[0].array, self._sums)
+        if varies and (name == "reduce_sum" or kept) and found[0].dtype == np.float64:
+            self._sums.append(found[0])
         return [Value(array, varies and is_real(array)) for array in found]
 
     def _arithmetic(self, equation: Any, operands: list[Value], varies: bool) -> list[Any]:
@@ -92,7 +99,10 @@ class Interpreter:
         if name == "reduce_sum":
             terms = operands[0].array.size // max(equation.outvars[0].aval.size, 1)
         noisy = partial(errors.operand, terms=terms) if varies else errors.constant
-        handed = [_change(noisy, x) if moves or x.ndim else x for x, moves in operands]
+        saved = [(errors.from_log(x) if _among(x, self._logged) else x, v) for x, v in operands]
+        handed = [_change(noisy, x) if moves or x.ndim else x for x, moves in saved]
+        if name == "log" and _among(operands[0].array, self._sums):
+            self._logged.append(operands[0].array)
         found = _bind(equation, handed)
         if varies and name in SATURATING and found[0].dtype == np.float64:
             found = [errors.saturated(SATURATING[name], operands[0].array, found[0])]
@@ -134,6 +144,10 @@ class Interpreter:
 
     def _cond(self, arrays: list[Any], branches: Sequence[Any], **_: Any) -> Any:
         return lax.switch(arrays[0], [partial(self.run, one) for one in branches], arrays[1:])
+
+
+def _among(array: Any, arrays: Sequence[Any]) -> bool:
+    return any(array is one for one in arrays)
 
 
 def _varying(arrays: Sequence[Any]) -> list[Value]:

@@ -72,6 +72,9 @@ class Noisy(Float64):
         self.errors = errors
         self.varying: WeakSet[Any] = WeakSet(t.untyped_storage() for t in given if _is_real(t))
         """The memory whose values depend on the inputs."""
+        self.sums: WeakSet[Any] = WeakSet()
+        self.logged: WeakSet[Any] = WeakSet()
+        """That of the results of sums, and of those among them whose log was taken."""
 
     def call(self, func: Any, args: Any, kwargs: Any) -> Any:
         name = _name(func)
@@ -100,7 +103,7 @@ class Noisy(Float64):
                 return t
             if not t.ndim and t.untyped_storage() not in self.varying:
                 return t
-            x = _values(t)
+            x = errors.from_log(_values(t)) if t.untyped_storage() in self.logged else _values(t)
             return _like(t, errors.operand(x, terms) if varies else errors.constant(x))
 
         handed = _map(noisy, args)
@@ -113,6 +116,10 @@ class Noisy(Float64):
         for t in filter(_is_real, _tensors(found)) if varies else ():
             y = _values(t) if z is None else errors.saturated(name, z, _values(t))
             t.copy_(_like(t, errors.result(y, terms)))
+            if name == "sum":
+                self.sums.add(t.untyped_storage())
+        if name == "log" and args[0].untyped_storage() in self.sums:
+            self.logged.add(args[0].untyped_storage())
         return found
 
 
