@@ -88,4 +88,5 @@ def test_a_kernel_may_save_a_rounded_log_sum_exp():
 
     kernel.defvjp(lambda x: (y := kernel(x), (x, y)), backward)
     plain = lambda x: jnp.log(jnp.exp(x).sum(-1))  # noqa: E731
-    check(kernel, reference=plain, inputs={"x": (1, 4099)}, dtypes="bfloat16", seed=4)
+    report = check(kernel, reference=plain, inputs={"x": (1, 4099)}, dtypes="bfloat16")
+    assert max(result.worst for result in report.results) < 1 / 3
