@@ -36,8 +36,9 @@ def matches(id: str, glob: str) -> bool:
 def select(ids: Sequence[str], globs: Iterable[str]) -> list[str]:
     """The ids that match any glob, or all if there is none. Each glob must match something."""
     chosen: set[str] = set()
+    whole = set(ids)
     for glob in globs:
-        found = [id for id in ids if matches(id, glob)]
+        found = [glob] if glob in whole else [id for id in ids if matches(id, glob)]
         if not found:
             families = sorted(set(map(family_of, ids)))
             hint = did_you_mean(glob, [*ids, *families]) or f" Families: {', '.join(families)}."
@@ -88,7 +89,7 @@ class Suite:
             if not self.large.ids:
                 raise BackproofError(f"{self.folder} holds no large goldens")
             return select(self.all_ids, globs)
-        for glob in globs:
+        for glob in (glob for glob in globs if glob not in self.manifest):
             hidden = glob not in self.large.ids and any(matches(id, glob) for id in self.large.ids)
             if hidden and not any(matches(id, glob) for id in self.ids):
                 raise BackproofError(f"only large cases match {glob!r}. Add --large.")
