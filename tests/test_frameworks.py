@@ -99,6 +99,8 @@ def test_a_framework_meets_its_baseline(cli, monkeypatch, suite, tmp_path, name,
     # glibc then fills new memory with this byte, so a result that rests on what an uninitialised
     # buffer happened to hold differs from its baseline on every machine, not on some.
     monkeypatch.setenv("MALLOC_PERTURB_", "165")
+    # Inductor's cache gives wrong results if it was filled under another vector width.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     done = cli("check", name, *arguments(), "--baseline", baseline(name), "--json", "report.json")
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
