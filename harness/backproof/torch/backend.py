@@ -44,8 +44,7 @@ class Backend(PlainBackend):
         super().__init__(self._torch.version, device)
 
     def _parameters(self, optimizer: Callable[..., Any]) -> Mapping[str, Parameter]:
-        if isinstance(optimizer, torch.optim.Optimizer):
-            raise BackproofError(f"give the class {type(optimizer).__name__}, not an instance")
+        refuse_instance(optimizer)
         found = dict(list(parameters_of(optimizer).items())[1:])
         kind = optimizer.func if isinstance(optimizer, partial) else optimizer
         bound = optimizer.keywords if isinstance(optimizer, partial) else {}
@@ -72,6 +71,11 @@ class Backend(PlainBackend):
         run = GraphRun(host, dtype)
         run.ops = self._ops
         return within(run.run(case, dtype), one_thread, lambda: fp32_precision(host.precision))
+
+
+def refuse_instance(optimizer: object) -> None:
+    if isinstance(optimizer, torch.optim.Optimizer):
+        raise BackproofError(f"give the class {type(optimizer).__name__}, not an instance")
 
 
 def _optional(parameter: Parameter) -> Parameter:

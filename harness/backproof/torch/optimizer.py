@@ -9,8 +9,7 @@ import torch
 
 from backproof.bases.description import contrast
 from backproof.results.run import Report
-from backproof.system.errors import BackproofError
-from backproof.torch.backend import Backend
+from backproof.torch.backend import Backend, refuse_instance
 from backproof.torch.function import dtype_names
 from backproof.torch.pair import TorchPair
 from backproof.updates.checking import STEPS, check_pair
@@ -38,9 +37,8 @@ def check_optimizer(
     overwrite, zeros or tiny. The other arguments and the exceptions are those of `check`.
     """
     __tracebackhide__ = True
-    for one in (optimizer, reference):
-        if isinstance(one, torch.optim.Optimizer):
-            raise BackproofError(f"give the class {type(one).__name__}, not an instance")
+    refuse_instance(optimizer)
+    refuse_instance(reference)
     pair = TorchPair(optimizer, reference, dict(options or {}), device)
     hint = partial(contrast, partial(Backend, pair.place), optimizer, reference)
     with torch.inference_mode(False), torch.enable_grad():
