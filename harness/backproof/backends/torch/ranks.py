@@ -62,7 +62,9 @@ class Ranks:
         failures = {rank: reply for rank, reply in replies.items() if isinstance(reply, Failure)}
         if not failures:
             return [replies[rank] for rank in range(COUNT)]
-        rank, first = next(iter(failures.items()))
+        # The first to arrive is the cause. Ranks that fail alike arrive in any order.
+        first = next(iter(failures.values()))
+        rank = min(rank for rank, failure in failures.items() if failure == first)
         # Unless all failed at the same point, a collective may be left half done.
         if len(replies) < COUNT or any(reply not in (None, first) for reply in replies.values()):
             self._stop()
