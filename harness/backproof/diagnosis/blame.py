@@ -54,6 +54,8 @@ def check_own_gradients(failure: Failure, rerun: Callable[[Case, str], Replay]) 
         return ""
     error = abs(coarse.value - fine.value) + 2 * EPS[dtype] * fine.magnitude
     error += 32 * EPS[dtype] * line.claimed.magnitude
+    if coarse.value == fine.value == 0 and abs(right.claimed.value) > 2 * error:
+        return ""  # Its outputs do not follow its inputs, so they are stored answers.
     digits = 6 if dtype == "float32" else 12
     numbers = (
         f"its gradients give the slope {line.claimed.value:.{digits}g}, "

@@ -101,6 +101,8 @@ class Evidence:
     _bytes: int = 0
     goldens: dict[str, Golden] = field(default_factory=dict)
     """Those that need not be read from the suite."""
+    declined: list[Result] = field(default_factory=list)
+    """The unsupported results, which show what the backend was never tried on."""
 
     def add_failure(self, result: Result, golden: Golden, replay: Replay) -> None:
         """Never raises: the result stands, whatever becomes of its diagnosis."""

@@ -155,8 +155,9 @@ def _rounding(failures: Sequence[Failure]) -> str:
     worst = max(math.inf if r.worst is None else r.worst for r in results)
     if worst > ROUNDING or any(result.dtype in HALF for result in results):
         return ""
+    bound = math.ceil(worst) if worst > 10 else math.ceil(10 * worst) / 10
     return (
-        f"no error is above {worst:.2g} times the tolerance, so look for rounding first, "
+        f"no error is above {bound:g} times the tolerance, so look for rounding first, "
         "such as a difference of nearly equal numbers"
     )
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from backproof.reports.coverage import reach_notes
-from backproof.results.case import Finding, Result
+from backproof.results.case import FAILING, Finding, Result
 from backproof.results.run import Report, tally
 from backproof.store.editions import ELEMENT_SCALES
 from backproof.system.text import plural
@@ -106,8 +106,10 @@ def rerun_command(report: Report, result: Result) -> str:
     words = ["backproof", "check", report.backend, result.case, "--dtype", result.dtype]
     if report.goldens is not None:
         words += ["--goldens", report.goldens]
-    if report.baseline and report.edition < ELEMENT_SCALES and result.blocks:
-        words += ["--baseline", report.baseline]  # It decides the tolerance rule.
+    # The baseline may be all that forbids a result, and its edition decides the tolerance rule.
+    needed = result.status not in FAILING or report.edition < ELEMENT_SCALES
+    if report.baseline and result.blocks and needed:
+        words += ["--baseline", report.baseline]
     if report.against is not None:
         words += ["--against", report.against]
     if report.timeout is not None:

@@ -197,7 +197,8 @@ class Run:
         from backproof.diagnosis.findings import diagnose
 
         ordered = sorted(self.results, key=lambda result: result.case)
-        small = (result for result in ordered if result.case not in self.suite.large.members)
+        small = [result for result in ordered if result.case not in self.suite.large.members]
+        evidence.declined = [result for result in small if result.status == "unsupported"]
         evidence.passes = [result for result in small if result.status == "pass"]
         self.findings, names = diagnose(evidence, session.replay)
         self.results = [replace(result, diagnosis=names.get(result.key)) for result in ordered]
