@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from backproof.interface.backend import Scope
 from backproof.interface.replay import Replay, judged_steps
-from backproof.judge.divergence import describe, finite, locate
+from backproof.judge.divergence import Growth, describe, finite, locate
 from backproof.judge.targets import Target, targets
 from backproof.model.features import kinds_of
 from backproof.model.golden import Golden
@@ -44,14 +44,14 @@ def judge_targets(
     if undeclared := _undeclared(golden, replay):
         return replace(result, status="error", message=undeclared)
 
-    growth: dict[int, float] = {}
+    growth: Growth = {}
     errors: list[tuple[Target, float, int]] = []
     problem: Target | str | None = None
     for target in (target for target in wanted if target.step in replay.steps):
         actual = replay.steps[target.step].get(target.name)
         if actual is not None and actual.shape == target.expected.shape:
             ratio = target.worst(actual)
-            growth[target.step] = max(ratio, growth.get(target.step, 0.0))
+            growth.setdefault(target.step, {})[target.name] = ratio
             problem = problem or (target if ratio > 1 else None)
             if ratio > NEAR:
                 exact = not (target.absolute or target.relative)
@@ -68,14 +68,14 @@ def judge_targets(
         reason = replay.message or f"no checked step has a tensor in the scope {scope}"
         return replace(result, status="unsupported", message=reason)
 
-    worst = finite(max(growth.values(), default=math.inf))
+    worst = finite(max((max(step.values()) for step in growth.values()), default=math.inf))
     result = replace(result, worst=worst, gradients=_gradients(golden, wanted))
     if not problem:
         return result
     failed = replace(result, status="fail", extent=_extent(errors, replay.count - steps))
     if isinstance(problem, str):
         return replace(failed, worst=None, message=problem)
-    found = locate(problem, replay.steps[problem.step][problem.name], growth)
+    found = locate(golden.case, problem, replay.steps[problem.step][problem.name], growth)
     message = describe(found, float(replay.steps[found.step][found.tensor][found.index]))
     return replace(failed, message=message, divergence=found)
 

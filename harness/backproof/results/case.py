@@ -11,6 +11,18 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 FAILING = ("fail", "error", "crash", "timeout")
 
 
+class Axis(Struct, frozen=True):
+    """One axis of a wrong tensor. Of n blocks, each but the last has ceil(size / n) indices."""
+
+    name: str
+    blocks: int
+    """How many it has in the heat map."""
+    profile: list[float | None]
+    """The largest error over tolerance at each index or, on a long axis, in each block."""
+    gates: str = ""
+    """If it holds several gates, a letter for each."""
+
+
 class Divergence(Struct, frozen=True):
     """The worst element of the first tensor that is out of tolerance.
 
@@ -30,6 +42,12 @@ class Divergence(Struct, frozen=True):
     """Error over tolerance, the last axis across; a cell of a large tensor is a block's worst."""
     growth: list[tuple[int, float | None]]
     """For each checked step, its largest error over tolerance."""
+    axes: tuple[Axis, ...] = ()
+    """If given, the rows of `heat` count through the blocks of the leading ones, row-major."""
+    worst_tensors: tuple[str, ...] = ()
+    """The tensor that has each error of `growth`."""
+    tensor_growth: list[tuple[int, float | None]] = []
+    """As `growth`, for `tensor` alone."""
 
 
 class Extent(Struct, frozen=True):
