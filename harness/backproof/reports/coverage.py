@@ -29,6 +29,11 @@ def reach_notes(reach: Reach) -> Iterator[str]:
         yield f"ran no {', no '.join(reach.absent)}"
 
 
+def reach_section(reach: Reach) -> dict[str, list[str]]:
+    """The one section that needs no `--coverage`."""
+    return {"ran, of the cases that need only its ops": _wrapped(reach)} if reach.by_op else {}
+
+
 def coverage_sections(report: Report, *, every: bool) -> dict[str, list[str]]:
     """Lines under their headings, free of control characters. Only `every` keeps long lists."""
     if not (coverage := report.coverage):
@@ -51,7 +56,7 @@ def coverage_sections(report: Report, *, every: bool) -> dict[str, list[str]]:
     reasons = (f"{one.cases:4}  {_line(one.reason)}" for one in coverage.obstacles)
     caught = [f"The cases that ran would catch all {coverage.faults} of its ops."]
     sections = [
-        ("ran, of the cases that need only its ops", _wrapped(report.reach)),
+        *reach_section(report.reach).items(),
         ("why it declined the rest (a case may have several reasons)", capped(reasons)),
         faults("in code that ran", reached),
         faults("in code that no case reached", unreached),

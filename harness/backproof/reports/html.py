@@ -1,96 +1,87 @@
 """Reports as one HTML page that needs nothing else.
 
-The template holds the verdicts and the scoreboard. The results travel as JSON, and the script
-builds only the rows and charts in view, which keeps a page of 20,000 results quick.
+The templates hold all that sums a run up. The results travel as JSON, and the scripts build only
+the rows and charts in view, which keeps a page of 20,000 results quick.
 """
 
 import base64
 import hashlib
-import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any, get_args
+from urllib.parse import urlencode
 
 import jinja2
 import msgspec
 
-from backproof.reports.account import Standing, account, outcome, standing
-from backproof.reports.coverage import coverage_sections
-from backproof.reports.scoreboard import scoreboard
+from backproof.reports.account import standing
+from backproof.reports.coverage import coverage_sections, reach_section
+from backproof.reports.page.rows import address_of, rows_of
+from backproof.reports.page.runs import runs_of
+from backproof.reports.scoreboard import families_by_gravity
 from backproof.reports.wording import conclusion, explanation, title
-from backproof.results.case import STATUSES, Divergence, Result
+from backproof.results.case import STATUSES
 from backproof.results.run import Report, overall
 from backproof.system.text import plural, visible
 
-# A heat map cell is one digit: the first of these bounds that it does not exceed.
-_BOUNDS = (0.1, 1, 10, 100, 1e3, 1e4, 1e5)
-_LEGEND = ("≤ 0.1", "≤ 1", "≤ 10", "≤ 100", "≤ 10³", "≤ 10⁴", "≤ 10⁵", "> 10⁵", "NaN or infinite")
+_PACKAGE = "backproof.reports.page"
+_STYLES = ("base", "summary", "results", "charts")
+_SCRIPTS = (
+    *("elements", "ratios", "axes", "heat", "profiles", "growth"),
+    *("address", "results", "table", "main"),
+)
+"""A page cannot import, so these are joined into one module. Each uses only those before it."""
 _HEADLINES = {"conforms": "Passed", "fails": "Failed", "none": "No verdict"}
-_ORDER = get_args(Standing)
 
 
 def to_html(reports: Sequence[Report]) -> str:
-    rows = [_row(n, report, r) for n, report in enumerate(reports) for r in report.results]
-    rows.sort(key=lambda row: _ORDER.index(row["standing"]))
-    style, script = _read("page.css"), _read("page.js")
-
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["visible"] = visible
-    # Unlike the standard library, msgspec writes NaN as null, which a browser can parse.
-    environment.policies["json.dumps_function"] = lambda x, **_: msgspec.json.encode(x).decode()
-    return environment.from_string(_read("page.html")).render(
-        reports=reports,
+    runs = runs_of(reports)
+    rows = rows_of(runs)
+    page = _environment().get_template("page.html")
+    return page.render(
+        runs=runs,
         verdict=overall(reports),
-        headlines=_HEADLINES,
-        title=title,
-        conclusion=conclusion,
-        explanation=explanation,
-        coverage_sections=coverage_sections,
-        plural=plural,
-        board=scoreboard(reports),
+        families=families_by_gravity([run.cells for run in runs]),
         dtypes=sorted({row["dtype"] for row in rows}),
         statuses=STATUSES,
-        data={"rows": rows, "legend": _LEGEND},
-        style=style,
-        script=script,
-        digest=_digest,
+        data={"rows": rows, "backends": [run.label for run in runs]},
+        style="".join(_read(f"styles/{name}.css") for name in _STYLES),
+        script="".join(_read(f"scripts/{name}.js") for name in _SCRIPTS),
     )
 
 
-def _row(backend: int, report: Report, result: Result) -> dict[str, Any]:
-    """One result as page.js reads it. What is empty is left out, to keep the page small."""
-    row = {
-        "backend": backend,
-        "family": visible(result.family),
-        "case": visible(result.case),
-        "dtype": visible(result.dtype),
-        "status": result.status,
-        "outcome": outcome(result),
-        "standing": standing(result),
-        "worst": result.worst,
-        "parts": list(account(report, result).items()) or None,
-        "charts": _charts(result.divergence) if result.divergence else None,
-    }
-    return {name: value for name, value in row.items() if value is not None}
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(_PACKAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(standing=standing, visible=visible)
+    # Unlike the standard library, msgspec writes NaN as null, which a browser can parse.
+    environment.policies["json.dumps_function"] = lambda x, **_: msgspec.json.encode(x).decode()
+    environment.globals.update(
+        address_of=address_of,
+        conclusion=conclusion,
+        coverage_sections=coverage_sections,
+        digest=_digest,
+        explanation=explanation,
+        headlines=_HEADLINES,
+        link=_link,
+        plural=plural,
+        reach_section=reach_section,
+        title=title,
+    )
+    return environment
 
 
-def _charts(found: Divergence) -> dict[str, Any]:
-    tensor = f"{visible(found.tensor)} {list(found.shape)}"
-    heat = ["".join(map(_level, row)) for row in found.heat]
-    return {"step": found.step, "tensor": tensor, "heat": heat, "growth": found.growth}
-
-
-def _level(ratio: float | None) -> str:
-    if ratio is None or not math.isfinite(ratio):
-        return str(len(_LEGEND) - 1)
-    return str(bisect_left(_BOUNDS, ratio))
+def _link(**state: object) -> str:
+    """A view of the page, as address.js reads it."""
+    return "#" + urlencode({name: value for name, value in state.items() if value}, safe="/:,")
 
 
 def _read(name: str) -> str:
-    return files("backproof.reports").joinpath(name).read_text(encoding="utf-8")
+    return files(_PACKAGE).joinpath(name).read_text(encoding="utf-8")
 
 
 def _digest(source: str) -> str:

@@ -1,14 +1,25 @@
 """Count results by backend and family."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from backproof.reports.account import Standing, standing
 from backproof.reports.wording import labels
-from backproof.results.case import Result
+from backproof.results.case import STATUSES, Result, Status
 from backproof.results.run import Report
 from backproof.system.text import visible
+
+_GRAVITY: tuple[Standing, ...] = ("blocking", "known", "pass", "unsupported")
+_BLOCKING: dict[Status, tuple[str, str]] = {
+    "pass": ("unexpected pass", "unexpected passes"),
+    "fail": ("failing", "failing"),
+    "unsupported": ("unexpectedly unsupported", "unexpectedly unsupported"),
+    "error": ("error", "errors"),
+    "crash": ("crash", "crashes"),
+    "timeout": ("timeout", "timeouts"),
+}
+"""What one and several results that fail the run are called."""
 
 
 class Cell(NamedTuple):
@@ -16,7 +27,12 @@ class Cell(NamedTuple):
     total: int
     standing: Standing
     """The gravest among the results, except that one pass outranks any number unsupported."""
-    notes: list[str]
+    counts: dict[Standing, list[str]]
+    """Such as `2 errors`, for all but the plain passes."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for notes in self.counts.values() for note in notes]
 
 
 class Row(NamedTuple):
@@ -31,31 +47,43 @@ class Scoreboard(NamedTuple):
 
 
 def scoreboard(reports: Sequence[Report]) -> Scoreboard:
-    groups: defaultdict[tuple[int, str], list[Result]] = defaultdict(list)
-    for number, report in enumerate(reports):
-        for result in report.results:
-            groups[number, visible(result.family)].append(result)
-    families = sorted({family for _, family in groups})
+    runs = [cells_by_family(report) for report in reports]
+    families = sorted({family for cells in runs for family in cells})
     rows = [
-        Row(visible(label), [_cell(groups[number, family]) for family in families])
-        for number, label in enumerate(labels(reports))
+        Row(visible(label), [cells.get(family) for family in families])
+        for label, cells in zip(labels(reports), runs, strict=True)
     ]
     return Scoreboard(families, rows)
 
 
-def _cell(results: Sequence[Result]) -> Cell | None:
-    if not results:
-        return None
-    counts = Counter(map(standing, results))
-    gravity: tuple[Standing, ...] = ("blocking", "known", "pass", "unsupported")
-    words: dict[Standing, str] = {
-        "blocking": "unexpected" if any(result.gate for result in results) else "failing",
-        "known": "expected to fail",
-        "unsupported": "unsupported",
+def cells_by_family(report: Report) -> dict[str, Cell]:
+    groups: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        groups[visible(result.family)].append(result)
+    return {family: cell_of(results) for family, results in sorted(groups.items())}
+
+
+def families_by_gravity(runs: Iterable[Mapping[str, Cell]]) -> list[str]:
+    """Those that fail some run, then those with expected failures, then the rest."""
+    ranked = (
+        (min(_GRAVITY.index(cell.standing), _GRAVITY.index("pass")), family)
+        for cells in runs
+        for family, cell in cells.items()
+    )
+    return list(dict.fromkeys(family for _, family in sorted(ranked)))
+
+
+def cell_of(results: Sequence[Result]) -> Cell:
+    standings = Counter(map(standing, results))
+    blocking = Counter(result.status for result in results if result.blocks)
+    counts: dict[Standing, list[str]] = {
+        "blocking": [f"{n} {_BLOCKING[s][n > 1]}" for s in STATUSES if (n := blocking[s])],
+        "known": [f"{standings['known']} expected to fail"],
+        "unsupported": [f"{standings['unsupported']} unsupported"],
     }
     return Cell(
         passed=sum(result.status == "pass" for result in results),
         total=len(results),
-        standing=next(name for name in gravity if counts[name]),
-        notes=[f"{counts[name]} {word}" for name, word in words.items() if counts[name]],
+        standing=next(name for name in _GRAVITY if standings[name]),
+        counts={name: notes for name, notes in counts.items() if standings[name]},
     )
