@@ -41,7 +41,8 @@ def follow(name, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["backends.md", "cases.md", "ci.md", "exchange.md", "importing.md", "optimizers.md"]
+    "name",
+    ["backends.md", "cases.md", "ci.md", "page.md", "exchange.md", "importing.md", "optimizers.md"],
 )
 def test_the_commands_of_a_page_succeed(tmp_path, name):
     follow(name, tmp_path)
