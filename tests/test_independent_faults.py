@@ -48,7 +48,7 @@ def sample(suite):
 
 @pytest.fixture
 def diagnosed(suite, sample):
-    def run(globs, replaced):
+    def run(globs, replaced, search=False):
         backend, evidence = Planted(**replaced), Evidence(suite)
         for golden in sample(globs):
             done = replay(backend, golden.case, "float32")
@@ -59,7 +59,9 @@ def diagnosed(suite, sample):
             else:
                 evidence.passes.append(result)
         assert evidence.failures, "no case catches the bug"
-        findings, names = diagnose(evidence, seconds=math.inf)
+        findings, names = diagnose(evidence, seconds=math.inf, search=search)
+        if search:
+            return findings[0].why
         return {finding.faults for finding in findings if finding.faults}, names
 
     return run
@@ -89,3 +91,19 @@ def test_a_forward_bug_is_named_in_spite_of_a_backward_one(diagnosed):
 def test_another_bug_gets_no_name(diagnosed, name):
     assert name not in FAULTS
     assert diagnosed(*UNCATALOGUED[name]) == (set(), {})
+
+
+EXPLAINED = {
+    "adam-epsilon-under-root": "`sqrt(v_hat) + epsilon` is computed as `sqrt(v_hat + epsilon)`",
+    "lengths-off-by-one": "the input `lengths` is one too large",
+    "nadam-product-not-advanced": "`product_next` is computed as `product`",
+    "gates-read-as-fico": "`z_i` and `z_f` are swapped",
+    "kernel-gradient-flipped": "the gradient of `kernel` is reversed along each spatial",
+    "scores-divided-by-head-size": "`sqrt(features)` is computed as `features`",
+    "guard-ten-times-too-large": "`guard` is computed as `1e-05`",
+}
+
+
+@pytest.mark.parametrize("name", EXPLAINED)
+def test_another_bug_is_explained_in_the_references_terms(diagnosed, name):
+    assert diagnosed(*UNCATALOGUED[name], search=True).startswith(EXPLAINED[name])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,7 +49,7 @@ def gather(suite):
 def findings(gather):
     def run(backend, *globs, seconds=np.inf, **options):
         evidence = gather(backend, *globs, **options)
-        return diagnose(evidence, lambda case, dtype: replay(backend, case, dtype), seconds)[0]
+        return diagnose(evidence, partial(replay, backend), seconds, search=False)[0]
 
     return run
 

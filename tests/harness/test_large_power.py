@@ -118,7 +118,9 @@ def finding(suite, backend, case, dtype):
     golden, evidence = suite.load(case), Evidence(suite)
     done = replay(backend, golden.case, dtype)
     evidence.add_failure(judge(golden, done, dtype), golden, done)
-    (found,), _ = diagnose(evidence, lambda *run: replay(backend, *run), seconds=np.inf)
+    (found,), _ = diagnose(
+        evidence, lambda *run: replay(backend, *run), seconds=np.inf, search=False
+    )
     return found
 
 

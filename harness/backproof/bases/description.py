@@ -73,7 +73,9 @@ def _differences(fit: Fit) -> list[str]:
     with suppress(BackproofError):  # The goldens need not be installed.
         evidence, first = Evidence(Suite()), fit.failures[0]
         evidence.add_failure(first.result, first.golden, first.replay)
-        for finding in diagnose(evidence, seconds=2)[0] if evidence.failures else ():
+        for finding in (
+            diagnose(evidence, seconds=2.5, search=False)[0] if evidence.failures else ()
+        ):
             lines += [f"perhaps {finding.title}"] * bool(finding.faults)
             parts = explanation(finding)
             lines += [f"{name}: {parts[name]}" for name in ("what", "hint") if name in parts]

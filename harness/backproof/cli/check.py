@@ -57,6 +57,12 @@ def _shard(text: str) -> tuple[int, int]:
     metavar="SECONDS",
     help="For each case.  [default: 120]",
 )
+@click.option(
+    "--diagnosis-seconds",
+    type=shared.Amount(0, 1e6),
+    metavar="SECONDS",
+    help="For finding the causes of failures.  [default: 15]",
+)
 @click.option("--in-process", is_flag=True, help="Use no worker, so that a debugger works.")
 @click.option("--k", type=shared.Amount(min=0), help="Override K in the tolerance rule.")
 @click.option("--rtol", type=shared.Amount(min=0), help="Use a plain relative tolerance instead.")
@@ -77,6 +83,7 @@ def check(
     shard: str | None,
     jobs: int,
     timeout: float | None,
+    diagnosis_seconds: float | None,
     in_process: bool,
     k: float | None,
     rtol: float | None,
@@ -124,6 +131,7 @@ def check(
         timeout=timeout,
         in_process=in_process,
         coverage=coverage,
+        diagnosis_seconds=diagnosis_seconds,
     )
     # A backend in this process may change the working directory.
     if dump:

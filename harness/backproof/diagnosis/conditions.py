@@ -43,19 +43,25 @@ class Conditions:
         self._subjects: dict[str, dict[str, set[Trait]]] = {}
         self._forward_only: set[str] = set()
 
-    def of(self, failures: Sequence[Failure]) -> Condition:
+    def of(self, failures: Sequence[Failure], passes: Sequence[Result] | None = None) -> Condition:
         """For wrong numbers, only the traits of what goes wrong first count."""
         failing = [(f.result, self._traits(f.result, f.golden, {f.subject})) for f in failures]
         training = all(failure.phase in ("backward", "update") for failure in failures)
-        return self._separate(failing, {failure.subject for failure in failures}, training)
+        kinds = {failure.subject for failure in failures}
+        return self._separate(failing, passes or self.evidence.passes, kinds, training)
 
     def of_results(self, results: Sequence[Result]) -> Condition:
         """For errors and crashes, which do not tell where they happened."""
         kinds = {kind for result in results for kind in self._subjects_of(result, None)}
-        return self._separate([(r, self._traits(r, None, kinds)) for r in results], kinds)
+        failing = [(result, self._traits(result, None, kinds)) for result in results]
+        return self._separate(failing, self.evidence.passes, kinds)
 
     def _separate(
-        self, failing: Sequence[Described], kinds: set[str], training: bool = False
+        self,
+        failing: Sequence[Described],
+        passes: Sequence[Result],
+        kinds: set[str],
+        training: bool = False,
     ) -> Condition:
         """Choose greedily among the traits that all the failures share.
 
@@ -64,7 +70,7 @@ class Conditions:
         shared = sorted(set.intersection(*(traits for _, traits in failing)))
         passing = [
             (result, traits)
-            for result, traits in self._described(self.evidence.passes, kinds, MOST_PASSES)
+            for result, traits in self._described(passes, kinds, MOST_PASSES)
             if not (training and result.case in self._forward_only)
         ]
         chosen: list[Trait] = []

@@ -132,6 +132,11 @@ class Evidence:
         return golden
 
 
+def most_precise(failures: Sequence[Failure]) -> Sequence[Failure]:
+    """Leave out the 16-bit runs, if there are others."""
+    return [failure for failure in failures if failure.result.dtype not in HALF] or failures
+
+
 def evenly(items: Sequence[T], count: int) -> list[T]:
     """Up to `count` items from the first on, spread over the whole list."""
     count = min(count, len(items))

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from backproof.diagnosis.blame import check_own_gradients
+from backproof.diagnosis.budget import Budget
 from backproof.diagnosis.conditions import Conditions
 from backproof.diagnosis.evidence import Evidence, Failure, evenly
 from backproof.diagnosis.large import shrink_failures, with_sizes
@@ -18,6 +19,7 @@ from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.precision import low_precision
 from backproof.diagnosis.relations import relation
+from backproof.diagnosis.search.explaining import Explaining, Explanation
 from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.replay import Replay
 from backproof.model.case import Case
@@ -25,52 +27,64 @@ from backproof.ops import OPS
 from backproof.results.case import Finding, Result
 from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import role_of
+from backproof.tensors.roles import Phase
 
-SECONDS = 6.0
-"""Processor time for replaying faults. What is left unchecked after it gets no name."""
-SHRINKING = 5
-"""Shrinking large cases may take this many times as long."""
+SECONDS = 15.0
+"""Processor time for the whole diagnosis. What is left unchecked after it gets no cause."""
+SHRINKING, NAMING = 0.55, 0.4
+"""The most that shrinking large cases and replaying the catalogue may take, as shares of that."""
+LEAST_NAMING = 2.0
+"""Of a short time, the catalogue comes first for this many seconds."""
+EXPLAINING = 0.8
+"""The share by which the search for causes ends. The rest is for describing the findings."""
 RERUN_FINDINGS = 3
 SAMPLED = 6
 ROUNDING = 100
 """A few times a tensor's tolerance can be this many times that of its small elements."""
 
-Group = tuple[list[Failure], Cause | None]
+Group = tuple[list[Failure], Cause | Explanation | None]
 
 
 def diagnose(
     evidence: Evidence,
     rerun: Callable[[Case, str], Replay] | None = None,
     seconds: float = SECONDS,
+    *,
+    search: bool = True,
 ) -> tuple[list[Finding], dict[tuple[str, str], str]]:
     """Return the findings, the largest first, and the fault id of each result that has one.
 
     Never raises. A part that cannot be worked out says so in its place, and the others still come.
+    Without `search`, only the catalogue is tried.
     """
-    conditions = Conditions(evidence)
+    conditions, budget = Conditions(evidence), Budget(seconds)
     with np.errstate(all="ignore"):  # wrong numbers may be of any size
-        shrunk = shrink_failures(evidence, rerun, SHRINKING * seconds)
-        groups, rounding, note = _by_cause(evidence, conditions, seconds)
+        with budget.waiting():
+            shrunk = shrink_failures(evidence, rerun, budget.until(SHRINKING))
+        groups, rounding, note = _by_cause(evidence, conditions, budget, search)
         findings, reruns = [rounding] if rounding else [], 0
         for failures, cause in groups:
             finding = _finding(failures, cause, conditions, note)
-            if rerun and reruns < RERUN_FINDINGS:
-                finding = replace(finding, who=attempt(check_own_gradients, failures[0], rerun))
-                reruns += bool(finding.who)
-            findings.append(blame_loss(finding, failures, rerun) if rerun else finding)
+            if rerun and (len(findings) < RERUN_FINDINGS or budget.until(1)):
+                with budget.waiting():
+                    if reruns < RERUN_FINDINGS:
+                        who = attempt(check_own_gradients, failures[0], rerun)
+                        finding, reruns = replace(finding, who=who), reruns + bool(who)
+                    finding = blame_loss(finding, failures, rerun)
+            findings.append(finding)
         findings = [with_sizes(finding, shrunk) for finding in findings]
         findings += _by_message(evidence, conditions)
     names = {
         failure.result.key: cause.faults[0].id
         for _, cause in groups
-        if cause and len(cause.faults) == 1
+        if isinstance(cause, Cause) and len(cause.faults) == 1
         for failure in cause.confirmed
     }
     return sorted(findings, key=lambda finding: -len(finding.results)), names
 
 
 def _by_cause(
-    evidence: Evidence, conditions: Conditions, seconds: float
+    evidence: Evidence, conditions: Conditions, budget: Budget, search: bool
 ) -> tuple[list[Group], Finding | None, str]:
     """The groups, the largest first; any finding of low precision; and what went wrong."""
     causes: list[Cause] = []
@@ -78,9 +92,10 @@ def _by_cause(
     try:
         large = any(f.result.case in evidence.suite.large.members for f in evidence.failures)
         catalogue = [*(LARGE_FAULTS.values() if large else ()), *FAULTS.values()]
+        naming = min(budget.until(EXPLAINING), max(NAMING * budget.seconds, LEAST_NAMING))
         # The catalogue knows nothing of a user's own op.
         if any(kind not in ("function", "custom") for f in unexplained for kind in f.result.uses):
-            causes, unexplained = Naming(evidence, catalogue, seconds).run()
+            causes, unexplained = Naming(evidence, catalogue, naming).run()
     except Exception as error:
         note = mishap(error)
     groups: list[Group] = [(cause.confirmed + cause.presumed, cause) for cause in causes]
@@ -88,6 +103,10 @@ def _by_cause(
     try:
         if rounding := low_precision(unexplained):
             unexplained = [f for f in unexplained if f.result.key not in rounding.results]
+        if search and unexplained:
+            explaining = Explaining(evidence, conditions, budget.until(EXPLAINING))
+            explained, unexplained = explaining.run(unexplained)
+            groups += [(one.failures + one.presumed, one) for one in explained]
         groups += [(group, None) for group in _group(unexplained, conditions)]
     except Exception as error:
         note = note or mishap(error)
@@ -99,7 +118,10 @@ def _by_cause(
 
 
 def _finding(
-    failures: Sequence[Failure], cause: Cause | None, conditions: Conditions, note: str
+    failures: Sequence[Failure],
+    cause: Cause | Explanation | None,
+    conditions: Conditions,
+    note: str,
 ) -> Finding:
     what = attempt(lambda: _general(_what, failures) or _rounding(failures))
     finding = Finding(
@@ -109,19 +131,29 @@ def _finding(
         when=attempt(lambda: conditions.of(failures).describe()),
         results=[failure.result.key for failure in failures],
     )
+    if isinstance(cause, Explanation):
+        return _explained(finding, cause, attempt(_general, _what, failures))
     return _named(finding, cause) if cause else finding
 
 
 def _title(failures: Sequence[Failure]) -> str:
-    kinds = list(dict.fromkeys(map(_subject_name, failures)))
+    return _wrong_in(failures[0].phase, list(dict.fromkeys(map(_subject_name, failures))))
+
+
+def _wrong_in(phase: Phase, kinds: Sequence[str]) -> str:
     listed = ", ".join(kinds[:4]) + (f" and {len(kinds) - 4} more" if kinds[4:] else "")
-    return f"{PASSES[failures[0].phase]} is wrong in {listed}"
+    return f"{PASSES[phase]} is wrong in {listed}"
 
 
 def _subject_name(failure: Failure) -> str:
     """A user's own op or optimizer goes by the name in its options."""
     own = {"function": failure.node, "custom": failure.golden.case.optimizer}.get(failure.subject)
     return str(own.options["name"]) if own else failure.subject
+
+
+def _explained(finding: Finding, cause: Explanation, what: str) -> Finding:
+    title = _wrong_in(cause.hypothesis.phase, sorted(cause.hypothesis.subjects))
+    return replace(finding, title=title, what=what, why=attempt(cause.describe))
 
 
 def _named(finding: Finding, cause: Cause) -> Finding:

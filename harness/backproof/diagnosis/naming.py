@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from backproof.diagnosis.evidence import Evidence, Failure, evenly
+from backproof.diagnosis.evidence import Evidence, Failure, evenly, most_precise
 from backproof.diagnosis.matching import Fit, fit, refutes, would_fail
 from backproof.faults.fault import Fault
-from backproof.tensors.dtypes import HALF
 
 PROBES = 3
 """Cases of a group on which the whole catalogue is tried."""
@@ -52,7 +51,7 @@ class Naming:
     def _doubted(self, cause: Cause, unexplained: Sequence[Failure]) -> bool:
         """Whether one unknown bug, equal to the fault on some cases, is more likely."""
         places = {(f.phase, f.subject) for f in cause.confirmed}
-        precise = {f.result.dtype for f in _most_precise(cause.confirmed)}
+        precise = {f.result.dtype for f in most_precise(cause.confirmed)}
         confirmed = [f for f in cause.confirmed if f.result.dtype in precise]
         against = [
             f for f in unexplained if (f.phase, f.subject) in places and f.result.dtype in precise
@@ -77,7 +76,7 @@ class Naming:
         for failure in failures:
             groups[failure.phase, failure.subject].append(failure)
         largest_first = sorted(groups.values(), key=lambda group: -len(group))
-        probes = [evenly(_most_precise(group), PROBES) for group in largest_first]
+        probes = [evenly(most_precise(group), PROBES) for group in largest_first]
         found = len(self.causes)
         for turn in range(PROBES):
             for probe in (chosen[turn] for chosen in probes if turn < len(chosen)):
@@ -99,13 +98,13 @@ class Naming:
 
     def _holds_up(self, fault: Fault, probe: Failure, failures: Sequence[Failure]) -> bool:
         """Different bugs can agree on a small case, but not on most of the cases they break."""
-        applicable = _most_precise([f for f in failures if fault.applies(f.golden.case)])
+        applicable = most_precise([f for f in failures if fault.applies(f.golden.case)])
         fits = [self._fit(fault, one) for one in {probe, *evenly(applicable, CONFIRMATIONS)}]
         return fits.count(Fit.MATCH) >= 2 * fits.count(Fit.MISMATCH)
 
     def _best(self, candidates: list[Fault], failures: Sequence[Failure]) -> list[Fault]:
         """Drop a candidate wherever another explains a case, failed or passed, and it does not."""
-        for failure in evenly(_most_precise(failures), TIE_BREAKERS):
+        for failure in evenly(most_precise(failures), TIE_BREAKERS):
             if len(candidates) == 1 or self._spent():
                 return candidates
             fitting = [f for f in candidates if self._fit(f, failure) is Fit.MATCH]
@@ -142,8 +141,3 @@ class Naming:
                 cause.presumed.append(failure)
                 return True
         return False
-
-
-def _most_precise(failures: Sequence[Failure]) -> Sequence[Failure]:
-    """Leave out the 16-bit runs, if there are others."""
-    return [failure for failure in failures if failure.result.dtype not in HALF] or failures

@@ -88,6 +88,7 @@ def explanation(finding: Finding, *, lead: bool = True) -> dict[str, str]:
     parts = {
         "where": finding.where if lead else "",
         "what": finding.what if lead or finding.faults else "",
+        "why": finding.why,
         "hint": finding.hint,
         "who": finding.who if lead else "",
         "when": finding.when,

@@ -114,5 +114,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     hint: str = ""
     who: str = ""
     when: str = ""
+    why: str = ""
+    """For a bug that is not catalogued, a change to the NumPy reference that gives its numbers."""
     results: list[tuple[str, str]]
     """Cases and dtypes, the smallest first. `where` and `who` describe that one."""

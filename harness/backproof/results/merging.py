@@ -97,7 +97,7 @@ def _join_findings(findings: Sequence[Finding]) -> list[Finding]:
     """What one part saw of the conditions need not hold for all, so that is dropped."""
     joined: dict[object, Finding] = {}
     for finding in findings:
-        key = finding.faults or (finding.title, finding.what)
+        key = finding.faults or (finding.title, finding.why.partition("\n")[0] or finding.what)
         if earlier := joined.get(key):
             finding = replace(earlier, when="", results=earlier.results + finding.results)
         joined[key] = finding

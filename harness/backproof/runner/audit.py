@@ -89,7 +89,7 @@ class Auditor:
             result = max((result for result in on_large if result.status == "fail"), key=_margin)
             golden, rerun = self.suite.load(result.case), partial(replay, fault.backend())
             evidence.add_failure(result, golden, rerun(golden.case, result.dtype))
-        names = set(diagnose(evidence, rerun, seconds=math.inf)[1].values())
+        names = set(diagnose(evidence, rerun, seconds=math.inf, search=False)[1].values())
         return Audited(
             id=id,
             status="caught" if margins else "missed" if applicable else "inapplicable",

@@ -49,6 +49,7 @@ class Settings:
     dump: Callable[[Case, str, Replay, Iterable[Target]], Path] | None = None
     """Writes the tensors of a failure that fails the run."""
     coverage: bool = False
+    diagnosis_seconds: float | None = None
 
     def openers(self) -> list[Callable[[], Session]]:
         """Openers for the backend and, if there is one, for the one that it is held against."""
@@ -194,11 +195,13 @@ class Run:
             raise BackproofError(f"none of these cases is offered in {dtypes}")
 
     def _diagnose(self, evidence: Evidence, session: Session) -> None:
-        from backproof.diagnosis.findings import diagnose
+        from backproof.diagnosis.findings import SECONDS, diagnose
 
         ordered = sorted(self.results, key=lambda result: result.case)
         small = [result for result in ordered if result.case not in self.suite.large.members]
         evidence.declined = [result for result in small if result.status == "unsupported"]
         evidence.passes = [result for result in small if result.status == "pass"]
-        self.findings, names = diagnose(evidence, session.replay)
+        seconds = self.settings.diagnosis_seconds
+        seconds = SECONDS if seconds is None else seconds
+        self.findings, names = diagnose(evidence, session.replay, seconds)
         self.results = [replace(result, diagnosis=names.get(result.key)) for result in ordered]
