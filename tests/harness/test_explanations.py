@@ -2,7 +2,7 @@
 
 import cProfile
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import pytest
@@ -11,9 +11,14 @@ from backproof.backends.numpy import NumpyBackend, activations, normalization, o
 from backproof.backends.numpy.layer import altered
 from backproof.diagnosis import budget, findings
 from backproof.diagnosis.evidence import Evidence
-from backproof.diagnosis.search import explaining
+from backproof.diagnosis.search import trials
+from backproof.diagnosis.search.candidates import Probe
+from backproof.diagnosis.search.change import Change, Hypothesis
+from backproof.diagnosis.search.trial import Fit
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
+from backproof.model.features import kinds_of
+from backproof.ops import OPS, OPTIMIZERS
 
 
 @pytest.fixture(autouse=True)
@@ -173,6 +178,7 @@ def test_a_change_that_would_break_passing_cases_is_not_offered(found, suite):
     assert not any(finding.why for finding in found(backend, "activation/softmax*"))
 
 
+@pytest.mark.slow
 def test_a_near_neighbour_is_not_offered(found):
     """Where the variance is large, this is the same as a kernel without epsilon."""
 
@@ -206,8 +212,26 @@ def test_the_reference_itself_stays_as_it_is(found):
     with cProfile.Profile():  # A user's profiler is no obstacle.
         assert found(with_op(layer_norm=Detached), "layer_norm")[0].why
     assert normalization.Norm.backward.__code__ is before
-    functions = explaining._reference().functions.values()
+    functions = trials._reference().functions.values()
     assert all(function.live.__code__ is function.original for function in functions)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [*OPS, *OPTIMIZERS])
+def test_every_op_and_optimizer_gets_candidates_that_can_be_put_in_words(gather, goldens, kind):
+    """Those of the first rounds are all made, and a sample of them is run."""
+    phase, part = ("backward", "/dx/") if kind in OPS else ("update", "/weight/")
+    part = "/grad/" if kind == "embedding" else part
+    backend = Editing(part, lambda x, case: 1.5 * x + 1)
+    ids = (g.case.id for g in goldens if kinds_of(g.case) == (kind,))
+    evidence = next(e for id in ids if (e := gather(backend, id)).failures)
+    trial = trials.Trials(evidence).failing(evidence.failures[0], phase, steps=1)
+    blank = Hypothesis(Change(), phase, frozenset([kind]))
+    assert trial.predict(blank) == pytest.approx(trial.expected, rel=1e-9, abs=1e-9)
+    made = [one for some in islice(Probe(trial, blank).rounds(), 3) for one in some]
+    assert all(one.change.describe() for one in made[::5])
+    assert any(trial.fit(one) is Fit.MISMATCH for one in made)
 
 
 BUGGY = """

@@ -19,7 +19,8 @@ from backproof.diagnosis.mishaps import attempt, mishap
 from backproof.diagnosis.naming import Cause, Naming
 from backproof.diagnosis.precision import low_precision
 from backproof.diagnosis.relations import relation
-from backproof.diagnosis.search.explaining import Explaining, Explanation
+from backproof.diagnosis.search.explaining import Explaining
+from backproof.diagnosis.search.explanation import Explanation
 from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.replay import Replay
 from backproof.model.case import Case
@@ -103,10 +104,16 @@ def _by_cause(
     try:
         if rounding := low_precision(unexplained):
             unexplained = [f for f in unexplained if f.result.key not in rounding.results]
+    except Exception as error:
+        note = note or mishap(error)
+    try:
         if search and unexplained:
             explaining = Explaining(evidence, conditions, budget.until(EXPLAINING))
             explained, unexplained = explaining.run(unexplained)
             groups += [(one.failures + one.presumed, one) for one in explained]
+    except Exception as error:
+        note = note or mishap(error)
+    try:
         groups += [(group, None) for group in _group(unexplained, conditions)]
     except Exception as error:
         note = note or mishap(error)

@@ -28,7 +28,9 @@ OF_SITES: dict[Callable[[Site], Candidates], int] = {
     terms.dropped: 1,
     terms.slips: 2,
     terms.mixed_up: 3,
-    terms.rescaled: 3,
+    terms.other_constant: 3,
+    terms.other_factor: 3,
+    terms.inlined: 4,
     terms.stale: 5,
     terms.wrapped: 5,
     terms.shifted: 5,
@@ -100,7 +102,7 @@ class Probe:
                 yield from self._spelt(one, value)
 
     def _spelt(self, unknown: Unknown, value: float) -> Iterator[Hypothesis]:
-        """A constant comes before a formula, which must then be needed in some other case."""
+        """A round number comes before a formula, which must then be needed in another case."""
 
         def distance(formula: str) -> float:
             residual = self._residual(unknown.make(formula))
@@ -116,8 +118,10 @@ class Probe:
         noise = 3 * distance(repr(float(value))) + 0.05
         simple = tuple(fitting(formulas(value, unknown.scope, 1)))
         yield from (one for one in simple if RANKS in one.formula)
-        yield from (replace(one, rivals=simple) for one in fitting(constants(value)))
+        short, long = constants(value)
+        yield from (replace(one, rivals=simple) for one in fitting(short))
         yield from simple
+        yield from (replace(one, rivals=simple) for one in fitting(long))
         yield from fitting(formulas(value, unknown.scope, 2))
 
     def _residual(self, change: Change) -> Array | None:

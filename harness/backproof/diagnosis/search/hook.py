@@ -12,7 +12,6 @@ from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.diagnosis.search import moves
 from backproof.ops.declaration import Op, Options
 from backproof.tensors.arrays import Array, SparseRows, Tensors
-from backproof.tensors.dtypes import numpy_dtype
 
 RANKS = "number_of_ranks"
 
@@ -111,7 +110,10 @@ class Hook:
 
     def rounded(self, x: Any, dtype: str) -> Array:
         """rounded to that dtype"""
-        return np.asarray(x).astype(numpy_dtype(dtype)).astype(np.result_type(x))
+        if dtype == "float16":
+            return np.asarray(x).astype(np.float16).astype(np.result_type(x))
+        fraction, exponent = np.frexp(x)  # bfloat16 has 8 bits, and its library is slow to load.
+        return np.asarray(np.ldexp(np.round(fraction * 256), exponent - 8))
 
     def sum_in(self, x: Array, axis: int, dtype: str) -> Array:
         """a sum that is rounded to that dtype after each term"""
@@ -138,6 +140,14 @@ class Hook:
     def tile(self, x: Array, count: int, axis: int) -> Array:
         """the whole axis is repeated (a, b, a, b), not each element (a, a, b, b)"""
         return np.concatenate([x] * count, axis)
+
+    def flip_taps(self, x: Array) -> Array:
+        """reversed along all axes but the last two"""
+        return np.flip(x, tuple(range(x.ndim - 2)))
+
+    def if_matrix(self, x: Array) -> Array:
+        """zero for a weight with fewer than two axes"""
+        return x * (x.ndim > 1)
 
     def last_argmax(self, x: Array, axis: int, keepdims: bool = False) -> Array:
         """the last of equal maxima"""

@@ -68,7 +68,8 @@ def _number_lines(node: ast.AST) -> None:
 def _summary(old: ast.AST, new: ast.AST) -> str:
     if isinstance(new, ast.Pass):
         return f"{quoted(old, 'a statement')} is left out"
-    if isinstance(old, ast.Call) and isinstance(new, ast.Call) and old.args == new.args:
+    renamed = called(old) != called(new)
+    if renamed and isinstance(old, ast.Call) and isinstance(new, ast.Call) and old.args == new.args:
         return f"`{text(new.func)}` is called in place of `{text(old.func)}`"
     if isinstance(old, ast.BinOp) and new in (old.left, old.right):
         return f"{quoted(old.right if new is old.left else old.left)} is dropped"
@@ -84,10 +85,10 @@ def _summary(old: ast.AST, new: ast.AST) -> str:
 def _notes(new: ast.AST) -> Iterator[str]:
     """What the calls mean that the reference does not have."""
     for node in ast.walk(new):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("hook."):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == f"hook.{called(node)}":
             name, more = called(node), [text(one) for one in node.args[1:]]
             if move := moves.BY_NAME.get(name):
-                meaning = str(move.__doc__).format(axis=f"axis {more[0]}", count=more[-1])
-                yield f"  {name}: {meaning}"
-            elif meaning := getattr(Hook, name).__doc__ or "":
+                words = str(move.__doc__).format(axis=f"axis {more[0]}", count=more[-1])
+                yield f"  {name}: {words}"
+            elif meaning := name in vars(Hook) and vars(Hook)[name].__doc__:
                 yield f"  {name}: {meaning}"

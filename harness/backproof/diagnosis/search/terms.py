@@ -28,7 +28,7 @@ KINDRED = [
     ("np.sum", "np.mean", "np.max"),
     ("np.zeros_like", "np.ones_like"),
     ("np.zeros", "np.ones"),
-    ("np.exp", "np.exp2", "np.expm1"),
+    ("np.exp", "np.exp2", "np.expm1", "abs"),
     ("np.log", "np.log2", "np.log10", "np.log1p"),
     ("np.tanh", "hook.sigmoid", "hook.silu", "hook.softplus", "np.exp"),
     ("np.sqrt", "np.square", "abs"),
@@ -51,12 +51,14 @@ FUNCTIONS = (
     *("np.floor(E)", "np.round(E)", "np.ceil(E)"),
 )
 ACTIVATIONS = ("np.tanh(E)", "hook.sigmoid(E)", "hook.silu(E)", "hook.softplus(E)")
-STALE = (
-    *("hook.last_step(E, 0)", "hook.last_step(E)", "hook.first_step(E)", "hook.all_steps(E)"),
+STALE = ("hook.last_step(E, 0)", "hook.last_step(E)", "hook.first_step(E)", "hook.all_steps(E)")
+TURNS = (
     *("hook.last_turn(E, 0)", "hook.last_turn(E)", "hook.first_turn(E)"),
     *("hook.only_first_turn(E)", "hook.without_first_turn(E)"),
 )
+BY_WEIGHT = ("hook.if_matrix(E)",)
 PARTS = (":1", "-1:", ":-1", "1:")
+PAD_MODES = ("edge", "reflect", "wrap")
 HALVES = ("float16", "bfloat16")
 
 
@@ -106,12 +108,13 @@ def dropped(site: Site) -> Iterator[Change]:
         _arguments(site) != getattr(node, "args", []) or _arguments(site)[1:]
     ):
         yield from (Term(site, one) for one in _arguments(site)[:3])
+    minuend = _within(site, (ast.Sub,)) and site.parent.left is node
     if kind_of(site.value) == "truth" or site.path[-1][0] == "test":
         whole = (
             ["np.zeros_like(E)", "np.ones_like(E)"] if np.ndim(site.value) else ["False", "True"]
         )
         yield from (written(site, one) for one in whole)
-    elif kind_of(site.value) == "real" and not _within(site, (*PRODUCTS, *SUMS)):
+    elif kind_of(site.value) == "real" and (minuend or not _within(site, (*PRODUCTS, *SUMS))):
         zero = expression("np.zeros_like(E)" if np.ndim(site.value) else "0", E=node)
         yield Term(site, zero, words=f"{quoted(node)} is zero")
         if not np.ndim(site.value) and isinstance(site.parent, ast.Call):  # It may be a limit.
@@ -137,12 +140,22 @@ def slips(site: Site) -> Iterator[Change]:
     yield from _before_update(site)
     yield from _without_squares(site)
     kind = kind_of(site.value)
+    if isinstance(node, ast.List) and len(node.elts) == 2 and isinstance(node.ctx, ast.Load):
+        yield Term(site, with_fields(node, elts=node.elts[::-1]))
     if kind == "count" and not isinstance(node, ast.Constant):
         yield from (written(site, template) for template in ("E - 1", "E + 1", "1", "0", "-1"))
     elif kind == "real" and not _within(site, PRODUCTS) and not is_cast(node):
         yield written(site, "-E")
     elif kind == "truth" and np.ndim(site.value):
         yield written(site, "~E")
+    elif isinstance(site.value, list) and site.value[1:]:
+        yield written(site, "E[::-1]")
+    if kind == "real" and _is_variable(node) and np.ndim(site.value) > 2:
+        yield written(site, "hook.flip_taps(E)")
+    if called(site.parent) == "sum" and site.path[-1] == ("args", 1):
+        yield written(site, "None")
+    for mode in PAD_MODES if called(node) == "pad" else ():
+        yield Term(site, with_fields(node, keywords=[ast.keyword("mode", ast.Constant(mode))]))
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
         yield written(site, "(A + B - 1) // B", A=node.left, B=node.right)
 
@@ -352,7 +365,28 @@ def _with_number(site: Site, operator: str, formula: str) -> Change:
     return written(site, f"E {operator} ({formula})" if operator else formula)
 
 
-def rescaled(site: Site) -> Iterator[Unknown]:
+def other_constant(site: Site) -> Iterator[Unknown]:
+    return _rescaled(site) if isinstance(site.node, ast.Constant) else iter(())
+
+
+def other_factor(site: Site) -> Iterator[Unknown]:
+    return iter(()) if isinstance(site.node, ast.Constant) else _rescaled(site)
+
+
+def inlined(site: Site) -> Iterator[Change]:
+    """A helper of one line has a slip for this caller alone."""
+    helper = site.scope.get(ast.unparse(site.node.func)) if called(site.node) else None
+    function = site.helpers.get(helper.__code__) if isinstance(helper, FunctionType) else None
+    if function and isinstance(last := function.tree.body[-1], ast.Return) and last.value:
+        names = [one.arg for one in function.tree.args.args if one.arg != "self"]
+        body = expression(ast.unparse(last.value), **dict(zip(names, site.node.args, strict=False)))
+        for path, (*_, node) in sites(ast.Expr(body)):
+            for new in changes(node, path[-1][0]):
+                if not isinstance(new, ast.Constant):
+                    yield Term(site, replaced(body, path[1:], new))
+
+
+def _rescaled(site: Site) -> Iterator[Unknown]:
     """A term has a factor or an offset, or a number is a constant."""
     constant = isinstance(site.node, ast.Constant)
     arithmetic = _within(site, (*PRODUCTS, *SUMS, ast.Pow))
@@ -395,7 +429,8 @@ def _arguments(site: Site) -> list[ast.expr]:
 def stale(site: Site) -> Iterator[Change]:
     """A value is that of an earlier step, or is held in 16 bits."""
     if _is_amount(site) and not isinstance(site.node, ast.Constant):
-        yield from (written(site, template) for template in STALE)
+        # An optimizer comes to a line once for each weight, in an order that means nothing.
+        yield from (written(site, one) for one in STALE + (BY_WEIGHT if site.updates else TURNS))
         if np.ndim(site.value):
             yield from (written(site, f"hook.rounded(E, {dtype!r})") for dtype in HALVES)
     if called(site.node) == "sum" and ast.unparse(site.node.func) == "np.sum":
@@ -411,6 +446,10 @@ def wrapped(site: Site) -> Iterator[Change]:
         yield from (written(site, template) for template in functions)
         if np.ndim(site.value) > 1:
             yield written(site, "E.mT")
+        for name in (
+            _alike(site) if np.ndim(site.value) and isinstance(site.parent, ast.Assign) else ()
+        ):
+            yield from (written(site, one.replace("E", name)) for one in ACTIVATIONS)
         for name, method in site.scope.items() if np.ndim(site.value) else ():
             if (
                 isinstance(method, FunctionType)

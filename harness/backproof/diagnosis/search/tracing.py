@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from types import CodeType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from backproof.diagnosis.search.change import Change, Hypothesis, Side
 from backproof.diagnosis.search.equations import expression
 from backproof.diagnosis.search.hook import Hook
@@ -33,6 +35,9 @@ class Site:
     """At its last evaluation. None for a statement."""
     scope: Mapping[str, Any]
     """What else the code could have read there, by its source text."""
+    helpers: Mapping[CodeType, Function]
+    updates: bool
+    """Whether it is an optimizer's."""
     in_forward: bool = True
     """If not, a change to it acts only while the backward pass runs."""
     shared: bool = False
@@ -99,6 +104,11 @@ class Trace(Change):
     def sites(self) -> Iterator[Site]:
         """For a backward bug, code of both passes comes twice: changed in both, and in that one."""
         ran = self._ran()
+        parts: dict[Function, dict[str, Any]] = defaultdict(dict)
+        for (number, _), (value, _) in self.values.items():
+            function, _, (*_, node) = self.found[number]
+            if isinstance(node, ast.Subscript) and isinstance(value, np.ndarray):
+                parts[function][ast.unparse(node)] = value
         for function, path, chain in self.found:
             whole = isinstance(chain[-1], ast.stmt) or _has_value(path, chain)
             if not whole and not isinstance(chain[-1], ast.Slice | ast.Tuple):
@@ -108,8 +118,9 @@ class Trace(Change):
             if not phases:
                 continue
             value, variables = phases.get("backward") or next(iter(phases.values()))
-            scope = self._scope(variables, function)
-            site = Site(function, path, chain, value if whole else None, scope)
+            scope = self._scope(variables, function) | parts[function]
+            helpers, updates = self.reference.functions, self.goal == "update"
+            site = Site(function, path, chain, value if whole else None, scope, helpers, updates)
             if self.goal != "backward":
                 yield site
                 continue

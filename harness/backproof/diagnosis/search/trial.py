@@ -100,8 +100,12 @@ class Trial:
             backend.scope = "forward"
         try:
             steps = list(islice(backend.run(self.case, self.dtype), self.steps))
+            # A slot that is still at its start may be absent.
             found = [
-                steps[target.step].get(target.name, target.expected) for target in self.targets
+                steps[t.step].get(t.name, t.expected)
+                if role_of(t.name) == "slot"
+                else steps[t.step][t.name]
+                for t in self.targets
             ]
             pairs = zip(found, self.targets, strict=True)
             return _joined(found) if all(a.shape == t.expected.shape for a, t in pairs) else None

@@ -82,12 +82,13 @@ def solve(
     return best if best != unknown.start and (abs(left) <= 1).all() else None
 
 
-def constants(value: float) -> list[str]:
-    """The number, the simplest spelling first."""
+def constants(value: float) -> tuple[list[str], list[str]]:
+    """The number as a programmer might write it, and with more digits."""
     digits = [_plain(f"{value:.{count}g}") for count in range(1, 8)]
-    known = [*_matching(value, OF_ONE, {"2": 2, "np.pi": math.pi}, 1)]
-    close = [one for one in digits if _same(float(one), value)]
-    return list(dict.fromkeys([*(one for one in close if one in digits[:3]), *known, *close]))
+    known = _matching(value, OF_ONE, {"2": 2, "np.pi": math.pi}, 1)
+    close = [one for one in dict.fromkeys(digits) if _same(float(one), value)]
+    short = [one for one in close if one in digits[:2]]
+    return [*short, *known], close[len(short) :]
 
 
 def formulas(value: float, scope: Mapping[str, Any], variables: int) -> list[str]:
@@ -129,6 +130,11 @@ def _numbers(scope: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
             and value not in (0, 1)
         ):
             yield name, float(value)
+        elif (
+            name.startswith("hook.") and isinstance(value, tuple) and set(map(type, value)) == {int}
+        ):
+            sizes = {f"np.prod({name})": math.prod(value), f"{name}[0]": value[0]}
+            yield from ((formula, size) for formula, size in sizes.items() if size > 1)
     for shape, name in shapes.items():
         sizes = {f"{name}.shape[{axis}]": size for axis, size in enumerate(shape[:-1])}
         sizes = {f"{name}.size": math.prod(shape), f"{name}.shape[-1]": shape[-1], **sizes}
