@@ -13,11 +13,11 @@ from backproof.judge.comparison import judge
 from backproof.judge.finite_difference import Line, isolate
 from backproof.model.case import Case
 from backproof.model.golden import Golden
-from backproof.model.gradients import own_gradients
+from backproof.model.gradients import is_unstarted, own_gradients
 from backproof.model.placement import placement_tensors
 from backproof.model.plan import StepPlan, plan
 from backproof.tensors.arrays import Tensors, is_integer
-from backproof.tensors.names import role_of, unmastered, weight_of
+from backproof.tensors.names import unmastered
 from backproof_gen import kinks
 from backproof_gen.keras_backend.backend import load_on_tensorflow
 
@@ -47,7 +47,7 @@ class Recorder:
         expected = {}
         for number, (step, names) in enumerate(zip(case.steps, plan(case), strict=True)):
             if step.checked:
-                started = {k: v for k, v in names.items() if not _unstarted(case, number, k)}
+                started = {k: v for k, v in names.items() if not is_unstarted(case, number, k)}
                 expected[number] = _planned(steps[number] | placement_tensors(case, step), started)
                 if step.differentiates:
                     own = own_gradients(case, steps, number)
@@ -100,13 +100,6 @@ def _with_predecessors(case: Case) -> Case:
         updated = number if step.updates else updated
     steps = (msgspec.structs.replace(s, checked=n in keep) for n, s in enumerate(case.steps))
     return msgspec.structs.replace(case, steps=tuple(steps))
-
-
-def _unstarted(case: Case, number: int, name: str) -> bool:
-    """Whether it is a slot of a weight that has had no gradient yet. Optimizers make those late."""
-    if role_of(name) != "slot" or name in case.initial:
-        return False
-    return all(weight_of(name) in step.no_grad for step in case.steps[: number + 1] if step.updates)
 
 
 def _planned(tensors: Tensors, names: StepPlan) -> Tensors:

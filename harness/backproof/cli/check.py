@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-import signal
-from contextlib import chdir, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,25 +10,17 @@ import click
 
 from backproof.cli import options as shared
 from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
-from backproof.cli.signals import fatal_signals, hold_signals, signal_number
+from backproof.cli.running import cause_of, execute, require_workers
+from backproof.cli.signals import hold_signals
 from backproof.system.errors import BackproofError
 from backproof.tensors.dtypes import DTYPES
 
 if TYPE_CHECKING:
-    from backproof.results.case import Result
     from backproof.results.run import Report
-    from backproof.runner.check import Run
 
 
 def _is_glob(word: str) -> bool:
     return ":" not in word and not word.endswith(".py") and any(mark in word for mark in "/*?")
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N", param_hint="--shard")
-    return int(found[1]), int(found[2])
 
 
 @click.command()
@@ -49,21 +39,13 @@ def _shard(text: str) -> tuple[int, int]:
     "--dump", type=shared.FOLDER, metavar="DIR", help="Write each failure's tensors there."
 )
 @click.option("--coverage", is_flag=True, help="Say what ran, and which known faults it misses.")
-@click.option("--shard", metavar="I/N", help="Run the I-th of N parts, from 1.")
-@click.option("--jobs", type=click.IntRange(min=1), default=1, help="Workers.  [default: 1]")
-@click.option(
-    "--timeout",
-    type=shared.Amount(0, 1e6, min_open=True),
-    metavar="SECONDS",
-    help="For each case.  [default: 120]",
-)
+@shared.workers
 @click.option(
     "--diagnosis-seconds",
     type=shared.Amount(0, 1e6),
     metavar="SECONDS",
     help="For finding the causes of failures.  [default: 15]",
 )
-@click.option("--in-process", is_flag=True, help="Use no worker, so that a debugger works.")
 @click.option("--k", type=shared.Amount(min=0), help="Override K in the tolerance rule.")
 @click.option("--rtol", type=shared.Amount(min=0), help="Use a plain relative tolerance instead.")
 @click.option("--atol", type=shared.Amount(min=0), help="Use a plain absolute tolerance instead.")
@@ -80,7 +62,7 @@ def check(
     against: str | None,
     dump: Path | None,
     coverage: bool,
-    shard: str | None,
+    shard: tuple[int, int] | None,
     jobs: int,
     timeout: float | None,
     diagnosis_seconds: float | None,
@@ -110,8 +92,7 @@ def check(
         backend, globs = "numpy", (backend, *globs)
     sources = [Path(name.rpartition(":")[0]) for name in (backend, against or "") if ".py:" in name]
     prepare(files, [baseline, *sources])
-    if in_process and (jobs > 1 or timeout is not None):
-        raise click.UsageError("--jobs and --timeout need workers, so not --in-process")
+    require_workers(in_process, jobs, timeout)
     if k is not None and (rtol is not None or atol is not None):
         raise click.UsageError("give --k, or --rtol and --atol, not both")
     if update_baseline and baseline is None:
@@ -126,7 +107,7 @@ def check(
         options=options,
         against=against,
         tolerance=Tolerance(k, rtol, atol),
-        shard=None if shard is None else _shard(shard),
+        shard=shard,
         jobs=jobs,
         timeout=timeout,
         in_process=in_process,
@@ -161,7 +142,7 @@ def check(
 
     run = Run(suite, selection, settings)
     try:
-        report = _execute(run)
+        report = execute("checking", len(run.ids), settings, run.execute)
         if baseline and update_baseline:
             from backproof.gate import update
 
@@ -176,34 +157,6 @@ def check(
     except BaseException as error:
         if run.results:
             with suppress(BackproofError):  # the first trouble is the one to report
-                show(run.report(incomplete=_cause(error)))
+                show(run.report(incomplete=cause_of(error)))
         raise
     exit_with_verdict([show(report)])
-
-
-def _execute(run: Run) -> Report:
-    from backproof.reports.progress import progress
-
-    local, failing, seen = run.settings.in_process, 0, set()
-
-    def note(result: Result) -> None:
-        nonlocal failing
-        failing += run.settings.blocks(result)
-        if result.case not in seen:
-            seen.add(result.case)
-            advance(f"{failing} failing" if failing else "")
-
-    with (
-        progress("checking", len(run.ids), bar=not local) as advance,
-        fatal_signals() if local else nullcontext(),
-        chdir(Path.cwd()) if local else nullcontext(),
-    ):
-        return run.execute(note)
-
-
-def _cause(error: BaseException) -> str:
-    from backproof.system.text import shortened
-
-    if isinstance(error, KeyboardInterrupt):
-        return f"interrupted by {signal.Signals(signal_number(error)).name}"
-    return shortened(str(error) if isinstance(error, BackproofError) else repr(error))

@@ -14,6 +14,7 @@ from backproof.system.errors import BackproofError
 BROKEN_PIPE = 141  # what a shell reports for SIGPIPE, which Windows lacks
 COMMANDS = {
     "check": "backproof.cli.check:check",
+    "explore": "backproof.cli.explore:explore",
     "audit": "backproof.cli.audit:audit",
     "report": "backproof.cli.report:report",
     "export": "backproof.cli.export:export",

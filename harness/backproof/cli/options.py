@@ -2,13 +2,16 @@
 
 import math
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from backproof.tensors.dtypes import DTYPES
 
+F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -34,6 +37,34 @@ def _pairs(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -
         if "=" not in text[1:]:
             raise click.BadParameter(f"{text!r} is not KEY=VALUE")
     return dict(text.split("=", 1) for text in texts)
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text or "")
+    if text is not None and not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N", param_hint="--shard")
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def workers(command: F) -> F:
+    """Add `--shard`, `--jobs`, `--timeout` and `--in-process`."""
+    for option in (
+        click.option("--in-process", is_flag=True, help="Use no worker, so that a debugger works."),
+        click.option(
+            "--timeout",
+            type=Amount(0, 1e6, min_open=True),
+            metavar="SECONDS",
+            help="For each case.  [default: 120]",
+        ),
+        click.option(
+            "--jobs", type=click.IntRange(min=1), default=1, help="Workers.  [default: 1]"
+        ),
+        click.option(
+            "--shard", metavar="I/N", callback=_shard, help="Run the I-th of N parts, from 1."
+        ),
+    ):
+        command = option(command)
+    return command
 
 
 def _cores() -> int:

@@ -73,5 +73,10 @@ def draw(spec: Draw, shape: Shape, seed: int) -> Array:
         return np.asarray(np.floor(values), np.int64)
     if spec.kind == "signed":
         values = np.where(sign < 0.5, -values, values)
+    return keep_bits(values, spec.bits)
+
+
+def keep_bits(values: Array, bits: int) -> Array:
+    """Round to so many leading bits, in float32."""
     fraction, exponent = np.frexp(values)
-    return np.asarray(np.ldexp(np.rint(fraction * 2**spec.bits), exponent - spec.bits), np.float32)
+    return np.asarray(np.ldexp(np.rint(fraction * 2**bits), exponent - bits), np.float32)

@@ -42,10 +42,16 @@ class NumpyRuns:
         self.case = case
 
     def __call__(self, purpose: Purpose, dtype: str) -> Iterator[Steps]:
-        if purpose in ("tanh", "wide") and purpose not in self._needed:
-            return
-        for run, arithmetic in enumerate(ARITHMETIC[purpose]):
-            yield steps_of(noisy_replay(self.case, dtype, run, arithmetic))
+        for number, arithmetic in self.chosen(purpose, dtype):
+            if purpose not in ("tanh", "wide") or purpose in self._needed:
+                yield self.run(dtype, number, arithmetic)
+
+    def chosen(self, purpose: Purpose, dtype: str) -> list[tuple[int, type[NoisyArithmetic]]]:
+        """Each run's number, which seeds it, and its arithmetic."""
+        return list(enumerate(ARITHMETIC[purpose]))
+
+    def run(self, dtype: str, number: int, arithmetic: type[NoisyArithmetic]) -> Steps:
+        return steps_of(noisy_replay(self.case, dtype, number, arithmetic))
 
     @cached_property
     def _needed(self) -> set[str]:

@@ -89,7 +89,7 @@ def carried_ports(case: Case, step: Step) -> Iterator[tuple[Node, str, str]]:
                 yield node, port, f"{node.name}/output/{output}"
 
 
-def passed_on(case: Case) -> set[str]:
+def passed_on(case: Spec) -> set[str]:
     """The outputs that a later node or the loss reads, and their upstream gradients."""
     read = {source for node in case.nodes for source in node.sources.values()}
     read |= {f"{node.name}/output/y" for node in case.nodes[-1:] if case.loss}

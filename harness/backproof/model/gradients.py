@@ -7,7 +7,7 @@ from backproof.model.options import op_of
 from backproof.model.spec import Node, declaration_of
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Tensors
-from backproof.tensors.names import gradient_of, parse, role_of, select
+from backproof.tensors.names import gradient_of, parse, role_of, select, weight_of
 
 
 def owner_of(case: Case, weight: str) -> str:
@@ -53,6 +53,13 @@ def own_gradients(case: Case, steps: Mapping[int, Tensors], number: int) -> Tens
         return steps[number]
     held = {k: v for k, v in steps[number - 1].items() if role_of(k) == "grad"}
     return {k: v - held[k] if k in held else v for k, v in steps[number].items()}
+
+
+def is_unstarted(case: Case, number: int, name: str) -> bool:
+    """Whether it is a slot of a weight that has had no gradient yet. Optimizers make those late."""
+    if role_of(name) != "slot" or name in case.initial:
+        return False
+    return all(weight_of(name) in step.no_grad for step in case.steps[: number + 1] if step.updates)
 
 
 def check_frozen_and_tied(case: Case) -> None:

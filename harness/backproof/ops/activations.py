@@ -1,10 +1,10 @@
 """The activations that layers accept, and the ops that apply one alone."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from backproof.ops.declaration import ANY, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import ANY, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 CellActivation: TypeAlias = Literal[
@@ -127,5 +127,5 @@ class GLU(Op, frozen=True, kw_only=True):
     def axes(self, name: str) -> tuple[str, ...]:
         return ("...", "2 * features") if self.packed and name == "x" else super().axes(name)
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        return {"2 * features": (2 * choose(range(1, 6)),)}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        return {"2 * features": (2 * source.size("features"),)}

@@ -1,9 +1,9 @@
 """Ops that score every pair of positions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
-from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 PAIRS = ("batch", "heads", "queries", "keys")
@@ -39,14 +39,16 @@ class Attention(Op, frozen=True, kw_only=True):
     heads: Annotated[int, doc("Divides the last axis of `query`.", gt=0)] = 1
     causal: Annotated[bool, doc("No query sees a key after its own position.")] = False
     kv_heads: Annotated[
-        Annotated[int, doc("Divides `heads`.", gt=0)] | None,
+        Annotated[int, doc("Divides `heads`.", (1, 1, 2, 2, 3, 4), gt=0)] | None,
         doc("Heads of `key` and `value`, each shared by a group. By default `heads`."),
     ] = None
     scale: Annotated[
-        Annotated[float, doc("A factor.", gt=0)] | None, doc("Replaces `1 / sqrt(d)`.")
+        Annotated[float, doc("A factor.", (0.03, 0.125, 0.3, 1.0, 2.0), gt=0)] | None,
+        doc("Replaces `1 / sqrt(d)`."),
     ] = None
     softcap: Annotated[
-        Annotated[float, doc("A bound.", gt=0)] | None, doc("Bounds the scores, before `bias`.")
+        Annotated[float, doc("A bound.", (0.5, 1.0, 2.0, 30.0, 50.0), gt=0)] | None,
+        doc("Bounds the scores, before `bias`."),
     ] = None
     window: Annotated[
         tuple[Reach, Reach] | None,
@@ -65,8 +67,14 @@ class Attention(Op, frozen=True, kw_only=True):
         "key": Tensor(("batch", "keys", "features"), note="narrower with `kv_heads`"),
         "value": Tensor(("batch", "keys", "values"), note="narrower with `kv_heads`"),
         "lengths": Tensor(("batch",), "index", optional=True, note="each from 1 to keys"),
-        "bias": Tensor(PAIRS, optional=True, note=SHARED, maskable=True),
-        "mask": Tensor(PAIRS, "index", optional=True, note=f"0 or 1, at inference too; {SHARED}"),
+        "bias": Tensor(PAIRS, optional=True, note=SHARED, maskable=True, broadcasts=True),
+        "mask": Tensor(
+            PAIRS,
+            "index",
+            optional=True,
+            note=f"0 or 1, at inference too; {SHARED}",
+            broadcasts=True,
+        ),
         "boundaries": Tensor(
             ("batch", "boundaries"),
             "index",
@@ -125,10 +133,10 @@ class Attention(Op, frozen=True, kw_only=True):
         keys = shapes.inputs["key"][1]
         return {"lengths": (1, keys), "mask": (0, 1), "boundaries": (0, keys)}
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
         sizes: dict[str, Shape] = {"heads": (self.heads,)}
         for axis in ("features", "values"):
-            size = self.heads * choose(range(1, 5))
+            size = self.heads * source.size(f"head_{axis}")
             sizes |= {axis: (size,), f"kv_{axis}": (size // self.group,)}
         return sizes
 

@@ -1,19 +1,20 @@
 """Convolutions and their transposes, over one, two or three spatial axes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
 from backproof.ops.activations import Activation
-from backproof.ops.declaration import SEQUENCE, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import SEQUENCE, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, image_shape, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
 
 Sizes: TypeAlias = tuple[Annotated[int, Meta(gt=0)], ...]
-Amount: TypeAlias = Annotated[int, Meta(ge=0)]
+TAPS, STEPS = (1, 1, 2, 2, 3, 3, 3, 4, 5, 6, 7, 9, 11), (1, 1, 1, 2, 2, 2, 3, 3, 4, 5)
+Amount: TypeAlias = Annotated[int, Meta(ge=0, extra={"typical": (0, 0, 1, 1, 1, 2, 2, 3, 4, 5)})]
 Pads: TypeAlias = tuple[tuple[Amount, Amount], ...]
 
 
@@ -32,9 +33,9 @@ class Window(Op, frozen=True, kw_only=True):
     """
 
     filters: Annotated[int, doc("Output channels.", gt=0)]
-    kernel_size: Annotated[Sizes, doc("Taps on each axis.", min_length=1, max_length=3)]
-    strides: Annotated[Sizes, doc("All 1 if left out.")] = ()
-    dilation: Annotated[Sizes, doc("All 1 if left out.")] = ()
+    kernel_size: Annotated[Sizes, doc("Taps on each axis.", TAPS, min_length=1, max_length=3)]
+    strides: Annotated[Sizes, doc("All 1 if left out.", STEPS)] = ()
+    dilation: Annotated[Sizes, doc("All 1 if left out.", STEPS)] = ()
     groups: Annotated[int, doc("Divides both numbers of channels.", gt=0)] = 1
     channels_first: ChannelsFirst = False
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
@@ -71,9 +72,9 @@ class Window(Op, frozen=True, kw_only=True):
         explicit = name == "padding" and not isinstance(value, str)
         return Trait("explicit padding") if explicit else super().trait(name, default)
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        spatial = tuple(choose(range(1, extent + 4)) for extent in self.extents)
-        return {"channels": (self.groups * choose(range(1, 4)),), "...": spatial}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        channels = self.groups * source.size("group_channels")
+        return {"channels": (channels,), "...": source.axes(self.extents)}
 
     def channels_and_sizes(self, x: Shape) -> tuple[int, Shape]:
         return split_image(x, self.channels_first)
@@ -187,6 +188,15 @@ class ConvTranspose(Window, frozen=True, kw_only=True):
 
     def kernel_channels(self, channels: int) -> Shape:
         return self.filters // self.groups, channels
+
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        ones = (1,) * len(self.kernel_size)
+        channels = {"channels": (self.groups * source.size("group_channels"),)}
+        if self.output_size is None:
+            return channels | {"...": source.axes(ones)}
+        parts = zip(self.output_size, self.crops(ones), self.extents, self.strides, strict=True)
+        sizes = ((out + sum(crop) - extent) // stride + 1 for out, crop, extent, stride in parts)
+        return channels | {"...": tuple(max(size, 1) for size in sizes)}
 
     def output_sizes(self, sizes: Shape) -> Shape:
         parts = zip(sizes, self.strides, self.extents, self.crops(sizes), strict=True)

@@ -28,7 +28,9 @@ class CrossEntropy(Op, frozen=True, kw_only=True):
     """
 
     reduction: Reduction = "mean"
-    ignore_index: Annotated[int | None, doc("A target that is left out, such as -100.")] = None
+    ignore_index: Annotated[
+        int | None, doc("A target that is left out, such as -100.", (-100, -1, 0, 0, 1, 2, 3))
+    ] = None
     label_smoothing: LabelSmoothing = 0.0
     weighting: Annotated[
         Literal["classes", "samples"], doc("What the weights apply to: as in PyTorch, or in Keras.")

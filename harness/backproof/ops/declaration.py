@@ -1,10 +1,10 @@
 """How an op is declared. Validation, data drawing, `show` and the reference derive from this."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -14,9 +14,25 @@ from backproof.system.suggestions import did_you_mean
 from backproof.tensors.arrays import Shape
 
 
-def doc(text: str, **limits: Any) -> msgspec.Meta:
-    """Describe an option, with limits such as `gt=0`."""
-    return msgspec.Meta(description=text, **limits)
+def doc(text: str, typical: Sequence[float] = (), **limits: Any) -> msgspec.Meta:
+    """Describe an option, with limits such as `gt=0`.
+
+    A search draws its numbers from `typical`, where its type and limits would be a poor guide.
+    """
+    return msgspec.Meta(description=text, extra={"typical": typical} if typical else None, **limits)
+
+
+class SizeSource(Protocol):
+    """Where a random instance gets its sizes."""
+
+    def size(self, name: str) -> int:
+        """A size of 1 or more, which a user can pin by this name."""
+
+    def axes(self, least: Sequence[int]) -> Shape:
+        """A size for each axis of `...`, which is mostly no smaller than its entry of `least`."""
+
+    def rank(self, least: int, most: int) -> int:
+        """How many axes `...` stands for."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,8 @@ class Tensor:
     """Its ties and kinks count, so noisy runs take a given one as it is."""
     maskable: bool = False
     """It holds logits, of which a case may mask some with minus infinity."""
+    broadcasts: bool = False
+    """Some of its axes may have the size 1, and are then repeated."""
 
     @property
     def differentiable(self) -> bool:
@@ -115,7 +133,7 @@ class Op(Options, frozen=True):
         """If a tensor's last axis holds several gates, a letter for each."""
         return ""
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
         """For a random instance: the sizes of those axes that cannot have just any size."""
         return {}
 

@@ -1,14 +1,15 @@
 """The arithmetic that other layers are composed of."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
-from backproof.ops.declaration import ANY, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import ANY, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 POSITIVE = (0.25, 2.0)
+POWERS = (-3.0, -2.0, -1.0, -0.5, 0.5, 1.0, 1.5, 2.5, 3.0, 4.0, 7.0)
 
 
 class Unary(Op, frozen=True, kw_only=True):
@@ -34,7 +35,9 @@ class Unary(Op, frozen=True, kw_only=True):
         ],
         doc("Applied to each element."),
     ]
-    exponent: Annotated[float, doc("Of `power`; not 0. A whole one allows a negative `x`.")] = 2.0
+    exponent: Annotated[
+        float, doc("Of `power`; not 0. A whole one allows a negative `x`.", POWERS)
+    ] = 2.0
     slope_at_zero: Annotated[
         Literal["zero", "right"] | None,
         doc(
@@ -77,7 +80,7 @@ class Binary(Op, frozen=True, kw_only=True):
         Literal["add", "subtract", "multiply", "divide", "power"], doc("Applied to each pair.")
     ]
 
-    inputs: ClassVar = {"x": Tensor(ANY), "other": Tensor(ANY)}
+    inputs: ClassVar = dict.fromkeys(("x", "other"), Tensor(ANY, broadcasts=True))
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY
 
@@ -96,8 +99,8 @@ class Matmul(Op, frozen=True):
     """
 
     inputs: ClassVar = {
-        "x": Tensor(("...", "rows", "inner")),
-        "other": Tensor(("...", "inner", "columns")),
+        "x": Tensor(("...", "rows", "inner"), broadcasts=True),
+        "other": Tensor(("...", "inner", "columns"), broadcasts=True),
     }
     outputs: ClassVar = {"y": Tensor(("...", "rows", "columns"))}
     multiplies: ClassVar = True
@@ -154,9 +157,9 @@ class Reduce(Op, frozen=True, kw_only=True):
         kept = (axis for axis in range(len(x)) if self.keepdims or axis not in over)
         return Shapes({"x": x}, {"y": tuple(1 if axis in over else x[axis] for axis in kept)})
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        rank = max(self.reduced_axes, default=0) + choose((1, 2))
-        return {"...": tuple(choose(range(1, 5)) for _ in range(rank))}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        least = max((max(axis + 1, -axis) for axis in self.reduced_axes), default=1)
+        return {"...": source.axes((1,) * source.rank(least, max(least, 4)))}
 
 
 def _any_rank(given: Mapping[str, Shape], name: str) -> Shape:

@@ -36,9 +36,9 @@ class Muon(Rule, frozen=True, kw_only=True):
         doc("Keras's default; PyTorch's; optax's, whose matrices are PyTorch's transposed; none."),
     ] = "rms"
     ns_steps: Annotated[int, doc("Newton-Schulz steps.", ge=1, le=99)] = 5
-    ns_a: Annotated[float, doc("The polynomial's coefficient of degree 1.")] = 3.4445
-    ns_b: Annotated[float, doc("That of degree 3.")] = -4.775
-    ns_c: Annotated[float, doc("That of degree 5.")] = 2.0315
+    ns_a: Annotated[float, doc("The polynomial's coefficient of degree 1.", (3.25, 3.0))] = 3.4445
+    ns_b: Annotated[float, doc("That of degree 3.", (-4.5, -4.25))] = -4.775
+    ns_c: Annotated[float, doc("That of degree 5.", (2.0, 1.875))] = 2.0315
 
     def slots(self) -> tuple[str, ...]:
         return ("m",)

@@ -1,7 +1,7 @@
 """A mixture of experts, with its router."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
@@ -28,7 +28,10 @@ class MoE(Op, frozen=True, kw_only=True):
         balance_loss = experts * sum(load * mean(p))
     """
 
-    experts: Annotated[int, doc("Number of experts.", gt=0, le=4096)]
+    experts: Annotated[
+        int,
+        doc("Number of experts.", (1, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 16, 17, 33, 65), gt=0, le=4096),
+    ]
     units: Annotated[int, doc("Hidden width of each expert.", gt=0)]
     top_k: Annotated[int, doc("Experts for each token.", gt=0)] = 2
     renormalize: Annotated[
@@ -75,6 +78,3 @@ class MoE(Op, frozen=True, kw_only=True):
 
     def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
         return {"choices": (0, self.experts - 1)}
-
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        return {"top_k": (self.top_k,)}

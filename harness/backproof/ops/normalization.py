@@ -1,9 +1,9 @@
 """Layer, RMS, group and batch normalisation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from backproof.ops.declaration import ANY, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import ANY, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
@@ -18,7 +18,9 @@ class Norm(Op, frozen=True, kw_only=True):
     The variance of `n` elements is divided by `n`, not by `n - 1`.
     """
 
-    epsilon: Annotated[float, doc("Added to the variance, inside the root.", gt=0)] = 1e-5
+    epsilon: Annotated[
+        float, doc("Added to the variance, inside the root.", (1e-12, 1e-6, 1e-3, 0.1), gt=0)
+    ] = 1e-5
     scale: Annotated[bool, doc("Whether there is a scale.")] = True
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
 
@@ -79,9 +81,11 @@ class LayerNorm(SampleNorm, frozen=True, kw_only=True):
             raise ValueError(f"x has shape {list(x)}, but a normalised axis cannot be empty")
         return Shapes({"x": x}, {"y": x}, self.weight_shapes(sizes))
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
         least = max(axis + 1 if axis >= 0 else -axis for axis in self.axis)
-        return {"...": tuple(choose(range(1, 5)) for _ in range(least + choose((0, 1))))}
+        if self.axis == (-1,):
+            return {}
+        return {"...": source.axes((1,) * source.rank(least, max(least, 4)))}
 
 
 class RMSNorm(LayerNorm, frozen=True, kw_only=True):
@@ -131,8 +135,8 @@ class GroupNorm(SampleNorm, frozen=True, kw_only=True):
             raise ValueError(f"groups must divide the input's {channels} channels")
         return Shapes({"x": x}, {"y": x}, self.weight_shapes((channels,)))
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        return {"channels": (self.groups * choose(range(1, 4)),)}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        return {"channels": (self.groups * source.size("group_channels"),)}
 
 
 class BatchNorm(Norm, frozen=True, kw_only=True):

@@ -6,7 +6,9 @@ from backproof.ops.declaration import Options, doc
 from backproof.tensors.arrays import Shape
 
 Decay: TypeAlias = Annotated[float, doc("Decay rate of a running average.", ge=0, lt=1)]
-Epsilon: TypeAlias = Annotated[float, doc("Keeps the denominator from zero.", gt=0)]
+Epsilon: TypeAlias = Annotated[
+    float, doc("Keeps the denominator from zero.", (1e-8, 1e-7, 1e-6, 1e-4, 1e-3, 0.01, 0.1), gt=0)
+]
 Momentum: TypeAlias = Annotated[float, doc("0 means no velocity.", ge=0, lt=1)]
 RatePlacement: TypeAlias = Annotated[
     Literal["inside", "outside"],
@@ -53,7 +55,9 @@ class Rule(Options, frozen=True, kw_only=True):
     l2: Annotated[float, doc("PyTorch's and Paddle's `weight_decay` in SGD and Adam.", ge=0)] = 0.0
     weight_decay: Annotated[float, doc("Decoupled decay, as in Keras and AdamW.", ge=0)] = 0.0
     initial_step: Annotated[int, doc("Updates made before the case starts.", ge=0, le=10**7)] = 0
-    loss_scale: Annotated[float, doc("The first dynamic loss scale; 0 is off.", ge=0)] = 0.0
+    loss_scale: Annotated[
+        float, doc("The first dynamic loss scale; 0 is off.", (2.0, 8.0, 128.0, 1024.0), ge=0)
+    ] = 0.0
     growth_interval: Annotated[int, doc("Updates until the scale doubles.", ge=1, le=10**7)] = 2000
 
     family: ClassVar = "Every optimizer"

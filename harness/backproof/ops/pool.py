@@ -1,13 +1,13 @@
 """Max and average pooling, over one, two or three spatial axes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec.structs import force_setattr
 
-from backproof.ops.convolution import Pads, Sizes, same_pads
-from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.convolution import STEPS, TAPS, Pads, Sizes, same_pads
+from backproof.ops.declaration import Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, image_shape, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
@@ -34,9 +34,11 @@ class Pool(Op, frozen=True, kw_only=True):
     mode: Annotated[Literal["max", "average"], doc("What is taken of a window.")] = "max"
     kernel_size: Annotated[
         Sizes,
-        doc("The window. If left out, pooling is global: each axis gets size 1.", max_length=3),
+        doc(
+            "The window. If left out, pooling is global: each axis gets size 1.", TAPS, max_length=3
+        ),
     ] = ()
-    strides: Annotated[Sizes, doc("As `kernel_size` if left out.")] = ()
+    strides: Annotated[Sizes, doc("As `kernel_size` if left out.", STEPS)] = ()
     padding: Annotated[
         Literal["valid", "same"] | Pads,
         doc("None; as above; or `[before, after]` for each axis, each less than the window."),
@@ -79,9 +81,8 @@ class Pool(Op, frozen=True, kw_only=True):
         explicit = name == "padding" and not isinstance(self.padding, str)
         return Trait("explicit padding") if explicit else super().trait(name, default)
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        spatial = tuple(choose(range(1, k + 5)) for k in self.kernel_size)
-        return {"...": spatial} if spatial else {}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        return {"...": source.axes(self.kernel_size or (1,) * source.rank(1, 3))}
 
     def pads(self, sizes: Shape) -> Pads:
         if self.padding == "same":

@@ -1,10 +1,10 @@
 """Nearest and linear interpolation, over one, two or three spatial axes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from backproof.ops.convolution import Sizes
-from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.ops.images import IMAGE, ChannelsFirst, axes_in_layout, image_shape, split_image
 from backproof.ops.traits import Trait
 from backproof.tensors.arrays import Shape
@@ -44,8 +44,8 @@ class Resize(Op, frozen=True, kw_only=True):
         rank = len(self.size)
         return Trait(f"{rank}-D", rank == 2) if name == "size" else super().trait(name, default)
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        return {"...": tuple(choose(range(1, 6)) for _ in self.size)}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        return {"...": source.axes((1,) * len(self.size))}
 
     def shapes(self, given: Mapping[str, Shape]) -> Shapes:
         x = shape_of(given, "x", len(self.size) + 2)

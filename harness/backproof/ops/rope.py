@@ -1,9 +1,9 @@
 """Rotary position embeddings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
-from backproof.ops.declaration import SEQUENCE, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import SEQUENCE, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 LAST_POSITION = 2**17 - 1
@@ -30,7 +30,9 @@ class Rope(Op, frozen=True, kw_only=True):
         Annotated[int, doc("An even number.", gt=0, multiple_of=2)] | None,
         doc("How many features of each head are rotated. By default all."),
     ] = None
-    base: Annotated[float, doc("Sets the frequencies. Also called theta.", gt=1)] = 10000.0
+    base: Annotated[
+        float, doc("Sets the frequencies. Also called theta.", (100.0, 5e5, 1e6), gt=1)
+    ] = 10000.0
     offset: Annotated[int, doc("Is added to every position.", ge=0, le=2**24)] = 0
 
     inputs: ClassVar = {
@@ -59,6 +61,5 @@ class Rope(Op, frozen=True, kw_only=True):
     def index_ranges(self, shapes: Shapes) -> dict[str, tuple[int, int]]:
         return {"positions": (0, LAST_POSITION)}
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        width = self.rotary_dim + choose(range(4)) if self.rotary_dim else choose((2, 4, 6, 8))
-        return {"features": (self.heads * width,)}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        return {"features": (self.heads * source.size("head_features"),)}

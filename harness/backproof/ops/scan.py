@@ -1,11 +1,11 @@
 """Linear recurrences, whose state decays at a rate that each time step sets."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from backproof.ops.declaration import Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 CHANNELS = ("batch", "time", "channels")
@@ -31,7 +31,10 @@ class SelectiveScan(Op, frozen=True, kw_only=True):
 
     heads: Annotated[
         Annotated[int, Meta(gt=0)] | None,
-        doc("Consecutive blocks of channels that share one `delta` and one of each weight."),
+        doc(
+            "Consecutive blocks of channels that share one `delta` and one of each weight.",
+            (1, 2, 2, 3, 4, 4, 6, 8),
+        ),
     ] = None
     groups: Annotated[int, doc("Divides the channels, and `heads`.", gt=0)] = 1
     softplus: Annotated[bool, doc("If false, `dt = delta + delta_bias`.")] = True
@@ -88,12 +91,11 @@ class SelectiveScan(Op, frozen=True, kw_only=True):
         ranged = () if self.softplus else ("delta", "delta_bias")[: 1 + self.bias]
         return dict.fromkeys(ranged, (1 / 32, 1 / 2))
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        blocks = self.heads or self.groups
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        blocks, name = (self.heads, "head") if self.heads else (self.groups, "group")
         return {
-            "heads": (blocks,),
-            "channels": (blocks * choose(range(1, 4)),),
-            "groups * state": (self.groups * choose(range(1, 5)),),
+            "channels": (blocks * source.size(f"{name}_channels"),),
+            "groups * state": (self.groups * source.size("state"),),
         }
 
 
@@ -109,7 +111,9 @@ class GatedLinearAttention(Op, frozen=True, kw_only=True):
     """
 
     heads: Annotated[int, doc("Divides the last axis of each input.", gt=0)] = 1
-    scale: Annotated[float | None, doc("If null, `1 / sqrt(features / heads)`.")] = None
+    scale: Annotated[
+        float | None, doc("If null, `1 / sqrt(features / heads)`.", (0.125, 0.3, 1.0, 2.0))
+    ] = None
     scalar_gate: Annotated[bool, doc("One gate for each head, as in RetNet.")] = False
 
     inputs: ClassVar = {
@@ -143,6 +147,6 @@ class GatedLinearAttention(Op, frozen=True, kw_only=True):
     def real_ranges(self) -> dict[str, tuple[float, float]]:
         return {"log_gate": (-1 / 2, 0)}
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        widths = {axis: (self.heads * choose(range(1, 5)),) for axis in ("features", "values")}
-        return widths | {"heads": (self.heads,)}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        axes = ("features", "values")
+        return {axis: (self.heads * source.size(f"head_{axis}"),) for axis in axes}

@@ -1,11 +1,11 @@
 """The ops that pick or reorder elements, for which most frameworks return a view."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from backproof.ops.declaration import ANY, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import ANY, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 
@@ -46,7 +46,8 @@ class Transpose(Op, frozen=True, kw_only=True):
     """Reorders the axes: axis `i` of `y` is axis `permutation[i]` of `x`."""
 
     permutation: Annotated[
-        tuple[Annotated[int, Meta(ge=0)], ...], doc("Each axis of `x` once.", min_length=1)
+        tuple[Annotated[int, Meta(ge=0)], ...],
+        doc("Each axis of `x` once.", range(4), min_length=1),
     ]
 
     inputs: ClassVar = {"x": Tensor(ANY)}
@@ -61,5 +62,5 @@ class Transpose(Op, frozen=True, kw_only=True):
         x = shape_of(given, "x", len(self.permutation))
         return Shapes({"x": x}, {"y": tuple(x[axis] for axis in self.permutation)})
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
-        return {"...": tuple(choose(range(1, 6)) for _ in self.permutation)}
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
+        return {"...": source.axes((1,) * len(self.permutation))}

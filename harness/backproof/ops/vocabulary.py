@@ -22,7 +22,9 @@ class Embedding(Op, frozen=True, kw_only=True):
 
     rows: Annotated[int, doc("Size of the vocabulary.", gt=0)]
     units: Annotated[int, doc("Size of a row.", gt=0)]
-    padding_index: Annotated[int | None, doc("A row that is never trained.")] = None
+    padding_index: Annotated[
+        int | None, doc("A row that is never trained.", (0, 0, 1, 2, 3, 7))
+    ] = None
     padding_output: Annotated[
         Literal["stored", "zeros"], doc("The padding row's output: PyTorch's, or Paddle's.")
     ] = "stored"

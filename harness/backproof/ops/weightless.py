@@ -1,12 +1,12 @@
 """The small ops without weights that hold a model together."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from backproof.ops.declaration import ANY, SEQUENCE, Op, Shapes, Tensor, doc, shape_of
+from backproof.ops.declaration import ANY, SEQUENCE, Op, Shapes, SizeSource, Tensor, doc, shape_of
 from backproof.tensors.arrays import Shape
 
 
@@ -18,7 +18,8 @@ class Dropout(Op, frozen=True, kw_only=True):
 
     rate: Annotated[float, doc("The share that the mask stands for dropping.", ge=0, lt=1)]
     shared_axes: Annotated[
-        tuple[Annotated[int, Meta(ge=0)], ...], doc("Axes along which the mask is the same.")
+        tuple[Annotated[int, Meta(ge=0)], ...],
+        doc("Axes along which the mask is the same.", range(3)),
     ] = ()
 
     inputs: ClassVar = {
@@ -43,7 +44,7 @@ class PositionalEncoding(Op, frozen=True, kw_only=True):
     y[t, 2i + 1] = x[t, 2i + 1] + cos(t / base^(2i / features))
     """
 
-    base: Annotated[float, doc("Sets the longest wavelength.", gt=0)] = 10000.0
+    base: Annotated[float, doc("Sets the longest wavelength.", (10.0, 1000.0, 1e5), gt=0)] = 10000.0
 
     inputs: ClassVar = {"x": Tensor(SEQUENCE)}
     outputs: ClassVar = {"y": Tensor(SEQUENCE)}
@@ -97,5 +98,5 @@ class Reshape(Op, frozen=True, kw_only=True):
             raise ValueError(f"{list(x)} cannot be reshaped to {list(self.shape)}")
         return Shapes({"x": x}, {"y": self.shape})
 
-    def draw_sizes(self, choose: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
+    def draw_sizes(self, source: SizeSource) -> dict[str, Shape]:
         return {"...": self.shape[::-1]}

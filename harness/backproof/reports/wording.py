@@ -4,9 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from backproof.reports.coverage import reach_notes
 from backproof.results.case import FAILING, Finding, Result
-from backproof.results.run import Report, tally
+from backproof.results.run import Report, Search, tally
 from backproof.store.editions import ELEMENT_SCALES
 from backproof.system.text import plural
 
@@ -73,8 +75,18 @@ def caveats(report: Report) -> Iterator[str]:
     for shard in report.shards:
         idle = ", which compared nothing, though others do" if shard.borrowed else ""
         yield f"only shard {shard.index}/{shard.count}{idle}"
+    if report.search:
+        yield from _search_notes(report.search, len(report.results))
     if report.incomplete:
         yield report.incomplete
+
+
+def _search_notes(search: Search, kept: int) -> Iterator[str]:
+    yield f"drawn with seed {search.seed}" + "".join(f", {text}" for text in search.where)
+    if counts := [f"{count} {reason}" for reason, count in search.redrawn.items()]:
+        yield f"drawn again: {', '.join(counts)}"
+    if search.cut_short:
+        yield f"{kept} of {search.cases} draws, since {search.cut_short}"
 
 
 def left_out_note(count: int, edition: int, gated: bool, backend: str) -> str:
@@ -104,7 +116,19 @@ def others(results: Sequence[Result], shown: int = 3) -> str:
 
 
 def rerun_command(report: Report, result: Result) -> str:
-    words = ["backproof", "check", report.backend, result.case, "--dtype", result.dtype]
+    """Of a search, only each finding's smallest failure is written, and only if asked for."""
+    if report.search and (finding := report.finding_of.get(result.key)) and report.goldens:
+        case, dtype = finding.results[0]
+        words = ["backproof", "check", report.backend, case, "--dtype", dtype]
+    elif search := report.search:
+        words = ["backproof", "explore", report.backend, *search.ops]
+        words += ["--cases", str(search.cases), "--seed", str(search.seed)]
+        words += [word for dtype in search.dtypes for word in ("--dtype", dtype)]
+        words += [word for text in search.where for word in ("--where", text)]
+        words += [word for s in report.shards for word in ("--shard", f"{s.index}/{s.count}")]
+        report = replace(report, goldens=None)
+    else:
+        words = ["backproof", "check", report.backend, result.case, "--dtype", result.dtype]
     if report.goldens is not None:
         words += ["--goldens", report.goldens]
     # The baseline may be all that forbids a result, and its edition decides the tolerance rule.

@@ -1,11 +1,12 @@
 """Join the reports of shards into one report for each backend."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from backproof.results.case import Finding
-from backproof.results.run import Report, Shard
+from backproof.results.run import Report, Search, Shard
 from backproof.system.errors import BackproofError
 
 _IDENTITY = ("backend", "version", "options", "against")
@@ -82,15 +83,26 @@ def _join(reports: Sequence[Report]) -> Report:
                 f"two reports of {first.backend} both have {result.case} in {result.dtype}"
             )
         results[result.key] = result
+    # Each finding of a search has its own shrunk case, so those stay apart.
+    findings = [finding for report in reports for finding in report.findings]
     return replace(
         first,
         shards=(),
+        search=_join_searches([report.search for report in reports if report.search]),
         coverage=None if reports[1:] else first.coverage,  # each holds for its own cases only
         incomplete="; ".join(dict.fromkeys(r.incomplete for r in reports if r.incomplete)),
-        findings=_join_findings([finding for report in reports for finding in report.findings]),
+        findings=findings if first.search else _join_findings(findings),
         problems=list(dict.fromkeys(problem for report in reports for problem in report.problems)),
         results=sorted(results.values(), key=lambda result: result.case),
     )
+
+
+def _join_searches(searches: Sequence[Search]) -> Search | None:
+    if not searches:
+        return None
+    redrawn = sum((Counter(search.redrawn) for search in searches), Counter[str]())
+    notes = dict.fromkeys(search.cut_short for search in searches if search.cut_short)
+    return replace(searches[0], redrawn=dict(redrawn), cut_short="; ".join(notes))
 
 
 def _join_findings(findings: Sequence[Finding]) -> list[Finding]:

@@ -34,6 +34,21 @@ class Shard(Struct, frozen=True):
     """If this part compared nothing: a case and dtype of another part that the backend can run."""
 
 
+class Search(Struct, frozen=True, kw_only=True):
+    """How `explore` came by its cases. The results are the draws that it kept."""
+
+    seed: int
+    cases: int
+    """How many were asked for."""
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    redrawn: dict[str, int] = {}
+    """How many draws were put aside, by the reason."""
+    cut_short: str = ""
+    """Why there are fewer results than were asked for, or some failures are not shrunk."""
+
+
 class Report(Struct, frozen=True, kw_only=True, dict=True):
     backend: str
     scope: Literal["training", "forward", "placement"]
@@ -62,6 +77,7 @@ class Report(Struct, frozen=True, kw_only=True, dict=True):
     ops: tuple[str, ...] = ()
     """The ops, optimizers and losses that the backend names. It also has any that it ran."""
     coverage: Coverage | None = None
+    search: Search | None = None
     findings: list[Finding] = []
     results: list[Result]
 

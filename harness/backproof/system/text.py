@@ -22,6 +22,11 @@ def shortened(text: str, limit: int = 2000) -> str:
     return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
 
 
+def without_numbers(text: str) -> str:
+    """So that messages which differ only in a size or an address are equal."""
+    return re.sub(r"0x[0-9a-f]+|-?\d[\d.e+-]*", "N", text)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

@@ -92,15 +92,19 @@ def elu(fp: Arithmetic, alpha: float) -> Activation:
     def left(z: Array) -> Array:
         return alpha * fp.exp(np.minimum(z, 0))
 
-    # A kernel may keep only `y`, and take the slope on the left as `y + alpha`.
-    return Activation(
-        lambda z: fp.round(np.where(z > 0, z, left(z) - alpha)),
-        lambda z, y: np.where(fp.sign(z) > 0, 1, y + alpha),
-    )
+    def slope(z: Array, y: Array) -> Array:
+        """A kernel may keep only `y`, and take the slope on the left as `y + alpha`."""
+        if alpha != 1:
+            fp.unspecified(z)
+        return np.where(fp.sign(z) > 0, 1, y + alpha)
+
+    return Activation(lambda z: fp.round(np.where(z > 0, z, left(z) - alpha)), slope)
 
 
 def leaky_relu(fp: Arithmetic, negative_slope: float, at_zero: str | None = None) -> Activation:
     def slope(z: Array, y: Array) -> Array:
+        if at_zero is None:
+            fp.unspecified(z)
         right = fp.sign(z) >= 0 if at_zero == "right" else fp.sign(z) > 0
         return np.where(right, np.ones_like(z), negative_slope)
 

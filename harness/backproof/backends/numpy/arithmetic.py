@@ -94,6 +94,9 @@ class Arithmetic:
         sign: Array = np.sign(z)
         return sign
 
+    def unspecified(self, z: Array) -> None:
+        """Where `z` is 0, right backends differ and no option names the side. A search redraws."""
+
     def compared(self, z: Array) -> Array:
         """Values that are about to be ranked along the last axis, as by a maximum or a top-k.
 

@@ -36,6 +36,8 @@ class Unary(NumpyLayer[elementwise.Unary]):
         return {"y": self.y}
 
     def backward(self, upstream: Tensors) -> Tensors:
+        if self.op.function == "abs" and not self.op.slope_at_zero:
+            self.fp.unspecified(self.x)
         return {"x": self.fp.round(upstream["y"] * self.f.slope(self.x, self.y))}
 
 

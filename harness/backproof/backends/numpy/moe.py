@@ -76,6 +76,7 @@ class MoE(NumpyLayer[moe.MoE]):
         return {"y": y.reshape(self.shape), "balance_loss": balance_loss}
 
     def top_k(self, logits: Array) -> Array:
+        self.fp.unspecified(np.diff(np.sort(self.p.astype(np.float32))))
         return np.argsort(-self.fp.compared(logits), kind="stable")[:, : self.op.top_k]
 
     def assigned(self, e: int) -> tuple[Array, ...]:

@@ -1,0 +1,151 @@
+"""Shrink the failures of a search, and group them by what the shrunk cases need."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+from backproof.diagnosis.evidence import Failure
+from backproof.explore.choices import REQUIRED, Values
+from backproof.explore.dice import Dice
+from backproof.explore.drafts import Draft
+from backproof.explore.judging import Unfit, Verdict
+from backproof.explore.lanes import Trier
+from backproof.explore.leaves import leaves
+from backproof.explore.shrinking import boundaries, shrink
+from backproof.results.case import FAILING
+from backproof.system.text import without_numbers
+
+Symptom: TypeAlias = tuple[str, str]
+MOST_TRIALS, MOST_HANGS, MOST_WORDS = 800, 15, 14
+SEEDS = 3
+"""Hard data may not hit the weak spot of a tiny case at once, so it is drawn this often."""
+
+
+def symptom_of(verdict: Verdict) -> Symptom:
+    """Two failures are alike if the same pass of the same op goes wrong first, or by message."""
+    result = verdict.result
+    failure = Failure(result, verdict.golden, verdict.replay, "training")
+    if result.status == "fail" and failure.first:
+        return failure.phase, failure.subject
+    if result.status in ("crash", "timeout"):
+        return result.status, result.family
+    return result.status, without_numbers(result.message.partition("\n")[0])[:120]
+
+
+@dataclass
+class Cause:
+    trail: list[Verdict]
+    """From the draw that showed it first to the smallest failure."""
+    others: list[Verdict] = field(default_factory=list)
+    passes: list[Verdict] = field(default_factory=list)
+    """Small cases beside it that pass."""
+    boundaries: list[str] = field(default_factory=list)
+    needs: dict[str, list[str] | None] = field(default_factory=dict)
+    """The choices, other than sizes, without which it passes: for a word, those that fail."""
+    is_shrunk: bool = False
+
+    @property
+    def smallest(self) -> Verdict:
+        return self.trail[-1]
+
+    def covers(self, verdict: Verdict) -> bool:
+        values = verdict.draft.values
+        return self.smallest.result.dtype in ("float32", verdict.result.dtype) and all(
+            name in values and (words is None or values[name] in words)
+            for name, words in self.needs.items()
+        )
+
+
+class Grouping:
+    """For the failures of one symptom."""
+
+    def __init__(self, trier: Trier, dtypes: Sequence[str], has_time: Callable[[], bool]) -> None:
+        self.trier, self.dtypes, self.has_time = trier, dtypes, has_time
+        self.causes: list[Cause] = []
+        self._trials = self._hangs = 0
+
+    def add(self, verdict: Verdict) -> None:
+        """A failure has a known cause if it has what that needs, and passes without."""
+        self._trials = self._hangs = 0
+        cause = Cause([verdict])
+        for known in self.causes:
+            if known.covers(cause.smallest) or not self.has_time():
+                values = cause.smallest.draft.values
+                if not self._keep(cause, {k: v for k, v in values.items() if k not in known.needs}):
+                    known.others.append(verdict)
+                    return
+        self._shrink(cause)
+        for known in self.causes:
+            if known.covers(cause.smallest):
+                known.others.append(verdict)
+                return
+        self._describe(cause)
+        # One that needs less explains those that were found before it.
+        for known in [known for known in self.causes if cause.covers(known.smallest)]:
+            if cause.needs or not cause.boundaries:
+                self.causes.remove(known)
+                cause.others += [known.trail[0], *known.others]
+        self.causes.append(cause)
+
+    def _shrink(self, cause: Cause) -> None:
+        def latest() -> Values:
+            return cause.smallest.draft.values
+
+        if "float32" in self.dtypes:
+            self._keep(cause, latest(), "float32")
+        shrink(latest(), partial(self._keep, cause), latest)
+        if "float32" in self.dtypes:
+            self._keep(cause, latest(), "float32")
+        cause.is_shrunk = self.has_time()
+
+    def _describe(self, cause: Cause) -> None:
+        draft, dice, self._trials = cause.smallest.draft, Dice(), 0
+        for name, value in draft.values.items():
+            choice = draft.offered[name]
+            if isinstance(value, str):
+                drawn = {choice.draw(dice) for _ in range(4 * MOST_WORDS)} - {value}
+                words = sorted(word for word in drawn if isinstance(word, str))[:MOST_WORDS]
+                alike = [word for word in words if self._probe(cause, draft.values | {name: word})]
+                if alike != words or choice.default is not REQUIRED:
+                    cause.needs[name] = [value, *alike]
+            elif choice.default is not REQUIRED:
+                cause.needs[name] = None
+        sizes = [name for name, value in draft.values.items() if next(leaves(value), None)]
+        cause.boundaries = boundaries(draft.values, sizes, partial(self._probe, cause))
+
+    def _keep(self, cause: Cause, values: Values, dtype: str | None = None) -> bool | None:
+        draft = cause.smallest.draft
+        for seed in range(draft.seed, draft.seed + (SEEDS if "data" in values else 1)):
+            other = draft.with_values(values, seed, dtype)
+            if not other or (other.values, other.subject) == (draft.values, draft.subject):
+                return None
+            if (verdict := self._tried(other)) and self._is_alike(verdict, cause):
+                cause.trail.append(verdict)
+                return True
+        return False
+
+    def _probe(self, cause: Cause, values: Values) -> bool | None:
+        other = cause.smallest.draft.with_values(values)
+        if not (verdict := other and self._tried(other)):
+            return None
+        if verdict.result.status == "pass":
+            cause.passes.append(verdict)
+            return False
+        return self._is_alike(verdict, cause) or None
+
+    def _tried(self, draft: Draft) -> Verdict | None:
+        if not self.has_time() or self._trials >= MOST_TRIALS or self._hangs >= MOST_HANGS:
+            return None
+        try:
+            judge, answer = self.trier.judge(draft), self.trier.ask(draft)
+            self._trials += 1
+            self._hangs += answer.status == "timeout"
+            return judge.verdict(answer)
+        except Unfit:
+            return None
+
+    def _is_alike(self, verdict: Verdict, cause: Cause) -> bool:
+        return verdict.result.status in FAILING and symptom_of(verdict) == symptom_of(
+            cause.trail[0]
+        )

@@ -1,0 +1,171 @@
+"""Draw a case of an op: its neighbours in a small graph, and its steps."""
+
+from functools import cache, partial
+
+from msgspec.structs import asdict
+
+from backproof.explore.choices import REQUIRED, Picker
+from backproof.explore.dice import Dice
+from backproof.explore.nodes import Drawn, draw_node, main_input
+from backproof.explore.options import draw_options
+from backproof.explore.outline import Given, Outline
+from backproof.explore.updates import draw_rates, with_masters
+from backproof.model.spec import Optimizer, Spec, StepSpec
+from backproof.ops import LOSSES, OPS, OPTIMIZERS
+from backproof.ops.declaration import ANY, defaults
+from backproof.system.errors import InvalidCase
+from backproof.tensors.names import qualify
+
+NEIGHBOUR = 0.2
+"""The chance of a node before the op, and that of one after it."""
+_LABELS = {"signed": "signed", "positive": "bounded", "one_hot": "one_hot"}
+
+
+def draw_graph(picker: Picker, kind: str, half: bool) -> Outline:
+    nodes = _nodes(picker, kind)
+    count = picker.number("steps", _steps, 0.35, 1)
+    other = _varied(picker, kind, nodes) if count > 1 else nodes
+    weights = {k: v for n in nodes for k, v in qualify(n.given_weights(), n.name, "weight").items()}
+    ports = [(n.op.inputs[port].kind, port in n.sources) for n in nodes for port in n.op.carries]
+    carry = count > 1 and ("real", False) in ports and picker.flag("carry", 0.5)
+    inference = picker.among("inference", ("all", "first", "last")[: 1 + 2 * (count > 1)], 0.15)
+    loss = picker.among("loss", list(LOSSES), 0.06) if nodes[-1].shapes.outputs["y"] else None
+    kind_of_rule = weights and picker.among("optimizer", _plain_rules(), 0.4 if count > 1 else 0.03)
+    optimizer = None
+    if kind_of_rule:
+        rule = draw_options(picker, kind_of_rule, "optimizer.", few=True)
+        optimizer = Optimizer(kind_of_rule, asdict(rule))
+    accumulates = bool(weights) and count > 1 and picker.flag("accumulate", 0.15)
+    rates = draw_rates(picker, count, accumulates) if optimizer else [None] * count
+
+    specs, steps = [], []
+    for number, rate in enumerate(rates):
+        infers = {"all": True, "first": not number, "last": number == count - 1}.get(inference)
+        specs.append(
+            StepSpec(
+                mode="infer" if infers else "train",
+                learning_rate=None if infers else rate,
+                carry=carry and number > 0,
+                accumulate=accumulates and not number,
+            )
+        )
+        steps.append(_step(picker, other if number % 2 else nodes, specs[-1], number, loss))
+    variables = [*weights, *(k for n in nodes for k in qualify(_real(n), n.name, "input"))]
+    frozen = picker.among("frozen", variables, 0.12) if variables[1:] else None
+    spec = Spec(
+        id="",
+        nodes=tuple(drawn.node for drawn in nodes),
+        loss=loss,
+        optimizer=optimizer,
+        steps=tuple(specs),
+        frozen=(frozen,) if frozen else (),
+        shared=len(nodes) > 1 and picker.flag("shared", 0.3),
+    )
+    initial = with_masters(picker, weights, half and bool(optimizer), spec.frozen)
+    return Outline(spec, initial, steps, max(sum(n.computed for n in g) for g in (nodes, other)))
+
+
+def _steps(dice: Dice) -> int:
+    return dice.among((2, 2, 2, 3, 3, 4, 5)) if dice.chance(0.85) else dice.between(6, 12)
+
+
+def _real(node: Drawn) -> dict[str, Given]:
+    return {k: v for k, v in node.given_inputs().items() if node.op.inputs[k].differentiable}
+
+
+@cache
+def _plain_rules() -> list[str]:
+    """The optimizers that need no option, which are the least likely to go wrong themselves."""
+    return [k for k, rule in OPTIMIZERS.items() if REQUIRED not in defaults(rule).values()]
+
+
+@cache
+def _neighbours() -> list[str]:
+    """Compilers fuse the ops that take any shape, so those are drawn most."""
+    ports = {kind: port for kind, op in OPS.items() if (port := main_input(op))}
+    weight = {k: 4 if OPS[k].inputs[p].axes[:1] == ANY else 1 for k, p in ports.items()}
+    return [kind for kind in ports for _ in range(weight[kind])]
+
+
+def _nodes(picker: Picker, kind: str) -> list[Drawn]:
+    nodes = [draw_node(picker, kind, kind)]
+    for name in ("before", "after", "last"):
+        feedable = name != "before" or _takes_anything(nodes[0])
+        if feedable and (name != "last" or nodes[-1].name == "after"):
+            wanted = picker.dice is not None and picker.dice.chance(NEIGHBOUR)
+            nodes = picker.attempt(15, partial(_extended, picker, nodes, name, wanted))
+    return nodes
+
+
+def _takes_anything(node: Drawn) -> bool:
+    port = main_input(node.op)
+    return port is not None and port not in node.op.real_ranges()
+
+
+def _extended(picker: Picker, nodes: list[Drawn], name: str, wanted: bool) -> list[Drawn]:
+    if not (kind := picker.among(name, _neighbours(), wanted)):
+        return nodes
+    first, last = nodes[0], nodes[-1]
+    port = main_input(first.op) or ""
+    shape = first.shapes.inputs[port] if name == "before" else last.shapes.outputs["y"]
+
+    def fitting() -> Drawn:
+        node = draw_node(picker, name, kind, shape)
+        if node.shapes.outputs["y"] != shape if name == "before" else not _takes_anything(node):
+            raise InvalidCase(f"{kind} does not fit {name} {first.kind}")
+        return node
+
+    node = picker.attempt(4, fitting)
+    if name == "before":
+        first.sources = {port: f"{name}/output/y"}
+        return [node, *nodes]
+    node.sources = {main_input(node.op) or "": f"{last.name}/output/y"}
+    for port in _real(node).keys() - node.op.real_ranges().keys() - node.op.carries.keys():
+        alike = [n.name for n in nodes if n.shapes.outputs["y"] == node.shapes.inputs[port]]
+        if len(_real(node)) == 1 and (source := picker.among(f"{name}.reads", alike, 0.4)):
+            node.sources[port] = f"{source}/output/y"
+    return [*nodes, node]
+
+
+def _varied(picker: Picker, kind: str, nodes: list[Drawn]) -> list[Drawn]:
+    """The nodes in every other step, where one size may be another."""
+    sizes = [k for k, v in picker.offered.items() if v.is_size and not picker.limits.on(k)]
+    sizes = [k for k in sizes if k not in picker.limits.equal and picker.picked[k] != ()]
+
+    def once() -> list[Drawn]:
+        if not (name := picker.among("varying", sizes, 0.3)):
+            return nodes
+        size, old = picker.size("varied"), picker.picked[name]
+        given = picker.values | {name: (size, *old[1:]) if isinstance(old, tuple) else size}
+        other = _nodes(Picker(given, picker.limits, None), kind)
+        if [(n.node, n.shapes.weights) for n in other] != [
+            (n.node, n.shapes.weights) for n in nodes
+        ]:
+            raise InvalidCase(f"{name} cannot change between steps")
+        return other
+
+    return picker.attempt(10, once)
+
+
+def _step(
+    picker: Picker, nodes: list[Drawn], step: StepSpec, number: int, loss: str | None
+) -> dict[str, Given]:
+    tensors: dict[str, Given] = {}
+    for node in nodes:
+        carried = {
+            port
+            for port in node.op.carries
+            if (number if node.op.inputs[port].kind == "state" else step.carry)
+        }
+        inputs = {k: v for k, v in node.given_inputs().items() if k not in carried}
+        tensors |= qualify(inputs, node.name, "input")
+    if step.mode == "train":
+        last = nodes[-1]
+        outputs = [name for name in last.shapes.outputs if last.op.outputs[name].differentiable]
+        only = picker.among("upstream", outputs, 0.3) if outputs[1:] else None
+        seeded = [name for name in outputs if only in (None, name) and not (loss and name == "y")]
+        tensors |= {f"{last.name}/upstream/{k}": Given(last.shapes.outputs[k]) for k in seeded}
+        if loss:
+            kind = _LABELS[LOSSES[loss].label]
+            tensors["label"] = Given(last.shapes.outputs["y"], kind)  # type: ignore[arg-type]
+    return tensors
