@@ -1,11 +1,13 @@
 """Shrink the failures of a search, and group them by what the shrunk cases need."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
 
 from backproof.diagnosis.evidence import Failure
+from backproof.diagnosis.shrinking import CLEARLY
 from backproof.explore.choices import REQUIRED, Values
 from backproof.explore.dice import Dice
 from backproof.explore.drafts import Draft
@@ -18,6 +20,7 @@ from backproof.system.text import without_numbers
 
 Symptom: TypeAlias = tuple[str, str]
 MOST_TRIALS, MOST_HANGS, MOST_WORDS = 800, 15, 14
+RETRIES = 6
 SEEDS = 3
 """Hard data may not hit the weak spot of a tiny case at once, so it is drawn this often."""
 
@@ -112,7 +115,13 @@ class Grouping:
             elif choice.default is not REQUIRED:
                 cause.needs[name] = None
         sizes = [name for name, value in draft.values.items() if next(leaves(value), None)]
-        cause.boundaries = boundaries(draft.values, sizes, partial(self._probe, cause))
+        again = [self._probe(cause, draft.values, draft.seed + SEEDS + n) for n in range(RETRIES)]
+        if (passes := again.count(False)) > 1:
+            cause.boundaries = [
+                f"the data matters: it passes with {passes} of {RETRIES} other draws"
+            ]
+        else:
+            cause.boundaries = boundaries(draft.values, sizes, partial(self._probe, cause))
 
     def _keep(self, cause: Cause, values: Values, dtype: str | None = None) -> bool | None:
         draft = cause.smallest.draft
@@ -120,13 +129,14 @@ class Grouping:
             other = draft.with_values(values, seed, dtype)
             if not other or (other.values, other.subject) == (draft.values, draft.subject):
                 return None
-            if (verdict := self._tried(other)) and self._is_alike(verdict, cause):
+            verdict = self._tried(other)
+            if verdict and self._is_alike(verdict, cause) and _is_clear(verdict, cause):
                 cause.trail.append(verdict)
                 return True
         return False
 
-    def _probe(self, cause: Cause, values: Values) -> bool | None:
-        other = cause.smallest.draft.with_values(values)
+    def _probe(self, cause: Cause, values: Values, seed: int | None = None) -> bool | None:
+        other = cause.smallest.draft.with_values(values, seed)
         if not (verdict := other and self._tried(other)):
             return None
         if verdict.result.status == "pass":
@@ -149,3 +159,9 @@ class Grouping:
         return verdict.result.status in FAILING and symptom_of(verdict) == symptom_of(
             cause.trail[0]
         )
+
+
+def _is_clear(verdict: Verdict, cause: Cause) -> bool:
+    """Shrinking would otherwise end where a failure can hardly be told from rounding."""
+    first, now = (one.result.worst or math.inf for one in (cause.trail[0], verdict))
+    return now >= min(CLEARLY, first / 2)

@@ -33,6 +33,7 @@ class Picker:
         self.given, self.limits, self.dice, self.plain = given, limits, dice, plain or not dice
         self.offered: dict[str, Choice] = {}
         self.picked: Values = {}
+        self._throws = 0
 
     @property
     def values(self) -> Values:
@@ -87,10 +88,11 @@ class Picker:
         """Draw the choices of one part again until it is valid."""
         offered, picked = dict(self.offered), dict(self.picked)
         for _ in range(times - 1):
+            throws = self._throws
             try:
                 return part()
             except (InvalidCase, ValueError):
-                if not self.dice or self.picked.keys() - picked.keys() <= self.given.keys():
+                if self._throws == throws:
                     raise
                 self.offered, self.picked = dict(offered), dict(picked)
         return part()
@@ -106,7 +108,8 @@ class Picker:
             if not (optional or choice.is_size):
                 raise InvalidCase(f"{name} has no value")
             return choice.default if optional else 1
-        usual = optional and all(limit.allows(choice.default) for limit in limits)
+        usual = optional and (not limits or all(one.allows(choice.default) for one in limits))
+        self._throws += not (usual and self.plain)
         if usual and (self.plain or not self.dice.chance(chance)):
             return choice.default
         return limits[0].draw(self.dice, choice.draw) if limits else choice.draw(self.dice)

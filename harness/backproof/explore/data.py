@@ -87,14 +87,15 @@ def _takes(given: Given, kind: str) -> bool:
 
 
 def _strides(picker: Picker, outline: Outline) -> dict[str, Layout]:
-    if not (layout := picker.among("layout", LAYOUTS, 0.3)):
+    layouts = [one for one in LAYOUTS if outline.spec.nodes or one != "broadcast"]
+    if not (layout := picker.among("layout", layouts, 0.3)):
         return {}
     least = 1 if layout in ("offset", "broadcast") else 2
     given = {k: v for k, v in outline.given.items() if role_of(k) not in ("master", "slot", "rows")}
     able = [name for name, one in given.items() if len(one.shape) >= least]
-    if layout == "broadcast":  # A weight is written to, so it cannot repeat its memory.
-        able = [k for k in able if k not in outline.initial and given[k].shape[0] > 1]
-        usual = [name for name in able if role_of(name) in ("upstream", "grad")]
+    if layout == "broadcast":  # Weights and their gradients are written to.
+        able = [k for k in able if role_of(k) in ("input", "upstream") and given[k].shape[0] > 1]
+        usual = [name for name in able if role_of(name) == "upstream"]
     else:
         usual = able = [*able, *sorted(passed_on(outline.spec))]
     only = picker.among("layout_of", able, 0.4)

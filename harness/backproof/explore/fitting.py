@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeAlias
 
 from backproof.explore.choices import REQUIRED, Picker, Values
@@ -19,7 +20,7 @@ Ask: TypeAlias = Callable[[Draft], Replay]
 Answer: TypeAlias = tuple[Draft, Replay]
 ROUND = (64, 64, 128, 32, 16, 8)
 """Sizes for which kernels are written."""
-MOST_CHANGES, MOST_GUESSES, KEPT = 40, 60, 20
+MOST_REASONS, MOST_CHANGES, MOST_GUESSES, KEPT = 20, 50, 50, 20
 LEAST_DOUBT = 0.03
 """What was declined is still tried this often, since something else may have been to blame."""
 
@@ -44,9 +45,9 @@ class Fitting:
         for name, value in draft.picked.items() if self._blamed else ():
             times = self._refused[name, value] or self._blamed[name] // 2 * self._odd(name, value)
             taken = self._taken.get(name)
-            if times and taken and value not in taken:
-                if not dice.chance(max(LEAST_DOUBT, 1 / (1 + times) ** 2)):
-                    changes[name] = self._like(taken, draft, name, dice)
+            doubt = max(LEAST_DOUBT, 1 / (1 + times) ** 2)
+            if times and taken and value not in taken and not dice.chance(doubt):
+                changes[name] = self._like(taken, draft, name, dice)
         return (changes and _changed(draft, changes, dice)) or draft
 
     def accepted(self, draft: Draft) -> None:
@@ -89,41 +90,50 @@ class Fitting:
         self, draft: Draft, answer: Replay, ask: Ask, dice: Dice, held: Values
     ) -> Answer:
         """Change what each reason names, for as long as that brings another reason."""
-        seen, suspects = {without_numbers(answer.message)}, self._named(draft, answer, dice)
-        for _ in range(MOST_CHANGES):
-            if not _declined(answer) or not (change := next(suspects, None)):
+        seen = {without_numbers(answer.message)}
+        while _declined(answer) and len(seen) < MOST_REASONS:
+            for change in islice(self._suspects(draft, answer.message, dice), MOST_CHANGES):
+                if other := _changed(draft, held | change, dice):
+                    reason = without_numbers((reply := ask(other)).message)
+                    if not _declined(reply) or reason not in seen:
+                        break
+            else:
                 break
-            if not (other := _changed(draft, held | change, dice)):
-                continue
-            reason = without_numbers((reply := ask(other)).message)
-            if not _declined(reply) or reason not in seen:
-                for name in change:
-                    self._blame(name, draft)
-                seen.add(reason)
-                held.update(change)
-                draft, answer, suspects = other, reply, self._named(other, reply, dice)
+            self._blame(*change, draft)
+            seen.add(reason)
+            held.update(change)
+            draft, answer = other, reply
         return draft, answer
 
-    def _named(self, draft: Draft, answer: Replay, dice: Dice) -> Iterator[Values]:
-        words = set(re.findall(r"\w+", answer.message.lower()))
-        named = [
-            name
+    def _suspects(self, draft: Draft, reason: str, dice: Dice) -> Iterator[Values]:
+        """Single changes. With no accepted draft to go by, also of what the reason does not name."""
+        words = set(re.findall(r"[a-z]\w+", reason.lower()))
+        words |= {part for word in words for part in word.split("_")}
+        scores = {
+            name: 2 * (name in words) + 2 * (value in words) + len(words & {*name.split("_")})
             for name, value in draft.picked.items()
-            if name.rpartition(".")[2] in words or (isinstance(value, str) and value in words)
-        ]
-        named.sort(key=lambda name: (-self._blamed[name], name not in draft.values))
+        }
+        ranked = sorted(scores, key=lambda k: (-scores[k], -self._blamed[k], k not in draft.values))
+        named = [name for name in ranked if scores[name]]
         for name in named:
-            choice, taken = draft.offered[name], self._taken.get(name, [])
-            tried = [dice.among(taken)] if taken else []
-            tried += [draft.picked[other] for other in named if draft.offered[other].is_size]
-            tried = [*tried[: None if choice.is_size else bool(taken)], choice.default]
-            tried += [choice.draw(dice) for _ in range(3)]
-            others = (v for v in dict.fromkeys(tried) if v not in (REQUIRED, draft.picked[name]))
-            yield from ({name: value} for value in others)
+            yield from self._alternatives(draft, name, named, dice)
         if not self._anchors:
             sizes = [name for name, value in draft.values.items() if type(value) is int]
-            for number in _numbers(answer.message):
+            for number in _numbers(reason):
                 yield from ({name: number} for name in sizes if draft.values[name] != number)
+            for name in ranked[len(named) :]:
+                is_word = isinstance(draft.picked[name], str)
+                yield from islice(self._alternatives(draft, name, [], dice), 1 + 2 * is_word)
+
+    def _alternatives(
+        self, draft: Draft, name: str, named: list[str], dice: Dice
+    ) -> Iterator[Values]:
+        choice, taken = draft.offered[name], self._taken.get(name)
+        tried = [dice.among(taken)] if taken else []
+        tried += [draft.picked[k] for k in named if choice.is_size and draft.offered[k].is_size]
+        tried += [choice.default, *(choice.draw(dice) for _ in range(2 if choice.is_size else 5))]
+        others = (v for v in dict.fromkeys(tried) if v not in (REQUIRED, draft.picked[name]))
+        return ({name: value} for value in others)
 
     def _approach(self, draft: Draft, answer: Replay, ask: Ask, dice: Dice) -> Answer:
         """Take over the choices of an accepted draft one by one, the most suspect first."""
@@ -166,7 +176,7 @@ def _changed(
         if other.survey:
             return other
     with suppress(NothingValid):
-        return draw(draft.subject, dice, changes, attempts=10) if afresh else None
+        return draw(draft.subject, dice, changes, attempts=2) if afresh else None
     return None
 
 

@@ -15,7 +15,7 @@ from backproof.model.features import missing_features
 from backproof.runner.session import Session
 
 REDRAWS = 50
-MOST_HANGS = 3
+MOST_HANGS, MOST_REBUFFS = 3, 2
 DECLINED = "declined"
 
 
@@ -45,32 +45,34 @@ class Lane:
     redrawn: Counter[str] = field(default_factory=Counter)
     _fitting: Fitting = field(default_factory=Fitting)
     _hangs: int = 0
+    _rebuffs: int = 0
 
     def next(self, trier: Trier) -> Verdict | None:
         number, self.due = next(self.numbers), self.due - 1
         for attempt in range(REDRAWS):
             dice = Dice(*self.seed, self.subject.kind, self.subject.dtype, number, attempt)
             try:
-                return self._tried(
-                    trier, self._fitting.steered(draw(self.subject, dice), dice), dice
-                )
+                return self._tried(trier, draw(self.subject, dice), dice)
             except Unfit as unfit:
                 self.redrawn[str(unfit)] += 1
         self.due, self.is_closed = self.due + 1, True
         return None
 
     def _tried(self, trier: Trier, draft: Draft, dice: Dice) -> Verdict:
+        draft = self._fitting.steered(draft, dice)
         judge, answer = trier.judge(draft), trier.ask(draft)
-        if answer.status == "unsupported" and not self._is_hopeless(trier, draft, answer):
-            ask = partial(self._counted, trier)
+        if answer.status == "unsupported" and self._is_hopeless(trier, draft, answer):
+            self.is_closed = True
+        elif answer.status == "unsupported":
             self.redrawn[DECLINED] += 1
+            ask = partial(self._counted, trier)
             draft, answer = self._fitting.repaired(draft, answer, ask, dice)
-            judge = None
+            self._rebuffs += not self._fitting.knows_any
         if answer.status != "unsupported":
             self._fitting.accepted(draft)
         self._hangs += answer.status == "timeout"
-        self.is_closed = not self._fitting.knows_any or self._hangs >= MOST_HANGS
-        return (judge or trier.judge(draft)).verdict(answer)
+        self.is_closed |= self._rebuffs >= MOST_REBUFFS or self._hangs >= MOST_HANGS
+        return (judge if judge.draft is draft else trier.judge(draft)).verdict(answer)
 
     def _counted(self, trier: Trier, draft: Draft) -> Replay:
         answer = trier.ask(draft)
@@ -79,6 +81,7 @@ class Lane:
 
     def _is_hopeless(self, trier: Trier, draft: Draft, answer: Replay) -> bool:
         """Whether the harness itself declined, for a reason that no choice changes."""
-        unnamed = self.subject.kind in missing_features(draft.case, trier.session.features)
-        whole = (f"no {self.subject.dtype}", "the scope is ")
-        return unnamed or answer.message == whole[0] or answer.message.startswith(whole[1])
+        kind, dtype, _ = self.subject
+        absent = (f"no {dtype}", f"no {kind} op", f"no {kind} optimizer")
+        unnamed = kind in missing_features(draft.case, trier.session.features)
+        return unnamed or answer.message in absent or answer.message.startswith("the scope is ")

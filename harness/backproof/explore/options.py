@@ -16,6 +16,8 @@ SUBJECTS: dict[str, type[Options]] = {**OPS, **OPTIMIZERS}
 SHARES = (0.1, 0.25, 0.5, 0.75, 0.9, 0.9, 0.95, 0.99, 0.999)
 AMOUNTS = (0.01, 0.1, 0.25, 0.5, 0.5, 1.0, 2.0, 4.0)
 POSITIONS = (-4, -3, -2, -2, -1, -1, 0, 0, 1, 1, 2, 2, 3)
+FAR = 2**17
+"""Of a counter or a position: past all that 16 bits can hold."""
 ATTEMPTS = 200
 
 
@@ -79,7 +81,7 @@ def _integer(dice: Dice, kind: types.IntType, default: Any) -> int:
     if kind.gt is None and kind.ge is None:
         return dice.among(POSITIONS) if dice.chance(0.8) else dice.among((-1, 1)) * dice.size()
     if default == 0:
-        return dice.up_to(kind.le or 2**16)
+        return dice.up_to(min(kind.le or FAR, FAR))
     if default in (None, REQUIRED):
         return (dice.size() - (kind.ge == 0)) * (kind.multiple_of or 1)
     return dice.count() if default == 1 or dice.chance(0.7) else 1

@@ -116,9 +116,7 @@ def boundaries(values: Values, names: Sequence[str], fails: Fails) -> list[str]:
         passing = [n for n in sorted(outcomes) if outcomes[n] is False]
         failing = [n for n in sorted(outcomes) if outcomes[n]]
         label = name + "".join(f"[{index}]" for index in path)
-        if passing and passing[-1] < number:
-            sentences.append(f"passes at {label}={passing[-1]}, and fails at {_few(failing)}")
-        elif passing:
+        if passing:
             sentences.append(f"passes at {label}={_few(passing)}, and fails at {_few(failing)}")
     return sentences
 

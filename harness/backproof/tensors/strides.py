@@ -11,7 +11,7 @@ Layout: TypeAlias = Literal["transposed", "offset", "swapped", "broadcast"]
 
 def laid_out(array: Array, layout: Layout | None) -> Array:
     """A copy of the values. Any memory around them holds others, so that reading it shows."""
-    if layout == "offset":
+    if layout == "offset" and array.ndim:
         wide = np.concatenate([array[..., ::-1] + 1, array, array - 1], axis=-1)
         return wide.astype(array.dtype, order="C")[..., array.shape[-1] : 2 * array.shape[-1]]
     if layout == "swapped" and array.ndim > 1:

@@ -148,6 +148,8 @@ class Nadam(Decoupling):
         engine = self.kind([scratch], **self.arguments())
         for _ in range(self.rule.initial_step):
             engine.step()
+            if engine.state[scratch]["mu_product"] < 1e-20:  # From here on, 1 - product is 1.
+                break
         product = engine.state[scratch].get("mu_product", torch.tensor(1.0))
         return super().counters() | {"mu_product": product}
 
