@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
@@ -10,11 +11,12 @@ from backproof.diagnosis.evidence import Failure
 from backproof.diagnosis.shrinking import CLEARLY
 from backproof.explore.choices import REQUIRED, Values
 from backproof.explore.dice import Dice
-from backproof.explore.drafts import Draft
+from backproof.explore.drafts import Draft, NothingValid, draw
 from backproof.explore.judging import Unfit, Verdict
 from backproof.explore.lanes import Trier
 from backproof.explore.leaves import leaves
 from backproof.explore.shrinking import boundaries, shrink
+from backproof.model.spec import Node
 from backproof.results.case import FAILING
 from backproof.system.text import without_numbers
 
@@ -25,14 +27,17 @@ SEEDS = 3
 """Hard data may not hit the weak spot of a tiny case at once, so it is drawn this often."""
 
 
+def _failure(verdict: Verdict) -> Failure:
+    return Failure(verdict.result, verdict.golden, verdict.replay, "training")
+
+
 def symptom_of(verdict: Verdict) -> Symptom:
     """Two failures are alike if the same pass of the same op goes wrong first, or by message."""
-    result = verdict.result
-    failure = Failure(result, verdict.golden, verdict.replay, "training")
+    result, failure = verdict.result, _failure(verdict)
     if result.status == "fail" and failure.first:
         return failure.phase, failure.subject
     if result.status in ("crash", "timeout"):
-        return result.status, result.family
+        return result.status, ""
     return result.status, without_numbers(result.message.partition("\n")[0])[:120]
 
 
@@ -53,8 +58,9 @@ class Cause:
         return self.trail[-1]
 
     def covers(self, verdict: Verdict) -> bool:
-        values = verdict.draft.values
-        return self.smallest.result.dtype in ("float32", verdict.result.dtype) and all(
+        values, (kind, dtype, _) = verdict.draft.values, self.smallest.draft.subject
+        fits = kind in verdict.result.uses and dtype in ("float32", verdict.result.dtype)
+        return fits and all(
             name in values and (words is None or values[name] in words)
             for name, words in self.needs.items()
         )
@@ -72,6 +78,7 @@ class Grouping:
         """A failure has a known cause if it has what that needs, and passes without."""
         self._trials = self._hangs = 0
         cause = Cause([verdict])
+        self._isolate(cause)
         for known in self.causes:
             if known.covers(cause.smallest) or not self.has_time():
                 values = cause.smallest.draft.values
@@ -90,6 +97,25 @@ class Grouping:
                 self.causes.remove(known)
                 cause.others += [known.trail[0], *known.others]
         self.causes.append(cause)
+
+    def _isolate(self, cause: Cause) -> None:
+        """If a neighbour in the graph may be to blame, look for the failure in that op alone."""
+        draft, failure = cause.smallest.draft, _failure(cause.smallest)
+        suspects = [failure.node] if failure.first else draft.case.nodes
+        for node in suspects:
+            if node and node.name != draft.subject.kind and cause.smallest.draft is draft:
+                self._alone(cause, node)
+
+    def _alone(self, cause: Cause, node: Node) -> None:
+        draft = cause.smallest.draft
+        prefix, dice = f"{node.name}.", Dice(draft.seed)
+        own = {k.removeprefix(prefix): v for k, v in draft.values.items() if k.startswith(prefix)}
+        own |= {k: v for k, v in draft.values.items() if k in ("data", "magnitude", "layout")}
+        with suppress(NothingValid):
+            for _ in range(SEEDS):
+                alone = draw(draft.subject._replace(kind=node.op), dice, own, plain=True)
+                if self._extend(cause, alone):
+                    return
 
     def _shrink(self, cause: Cause) -> None:
         def latest() -> Values:
@@ -129,11 +155,15 @@ class Grouping:
             other = draft.with_values(values, seed, dtype)
             if not other or (other.values, other.subject) == (draft.values, draft.subject):
                 return None
-            verdict = self._tried(other)
-            if verdict and self._is_alike(verdict, cause) and _is_clear(verdict, cause):
-                cause.trail.append(verdict)
+            if self._extend(cause, other):
                 return True
         return False
+
+    def _extend(self, cause: Cause, draft: Draft) -> bool:
+        verdict = self._tried(draft)
+        if verdict and self._is_alike(verdict, cause) and _is_clear(verdict, cause):
+            cause.trail.append(verdict)
+        return cause.smallest is verdict
 
     def _probe(self, cause: Cause, values: Values, seed: int | None = None) -> bool | None:
         other = cause.smallest.draft.with_values(values, seed)

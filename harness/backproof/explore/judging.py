@@ -112,6 +112,7 @@ class Judge:
         self._runs = _Runs(draft.case)
         self._first = self._golden()
 
+    @np.errstate(all="ignore")
     def verdict(self, done: Replay) -> Verdict:
         golden = self._first
         result = judge(golden, done, self.dtype, self.scope)
