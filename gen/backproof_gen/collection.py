@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
+from backproof.explore.drafts import DRAWN_ID
 from backproof.model.case import Case
 from backproof.model.recipe import Recipe
 from backproof.model.validity import check_id
+from backproof.store.suite import Suite
 from backproof.system.errors import BackproofError, InvalidCase
 from backproof.system.scripts import import_file, locate, summarise
 from backproof_gen import cases as scripts
@@ -21,6 +23,11 @@ def built_in_cases() -> dict[str, Case]:
 
 def built_in_recipes() -> dict[str, Recipe]:
     return {one.spec.id: one for script in _scripts(large, "recipes") for one in script.recipes()}
+
+
+def drawn_cases(suite: Suite) -> dict[str, Case]:
+    """No script defines what `explore` found, so its goldens stand for themselves."""
+    return {id: suite.load(id).case for id in suite.on_disk() if DRAWN_ID.fullmatch(id)}
 
 
 def _scripts(package: ModuleType, function: str) -> list[ModuleType]:

@@ -48,7 +48,8 @@ def record(
 ) -> None:
     """Record goldens with Keras, and cross-check them.
 
-    A golden that is up to date is left untouched, and none is ever deleted.
+    A golden that is up to date is left untouched, and none is ever deleted. Those that `explore`
+    wrote to the folder are confirmed.
     """
     from backproof.reports.progress import progress
     from backproof.store.suite import CHECKOUT, Suite, select
@@ -80,7 +81,11 @@ def record(
     elif data or steps or batch or time:
         raise click.UsageError("--data, --steps, --batch and --time need --from MODEL.keras")
     else:
-        cases = collection.cases_from_script(source) if source else collection.built_in_cases()
+        cases = collection.drawn_cases(suite)
+        if source:
+            cases |= collection.cases_from_script(source)
+        elif not cases or cases.keys() != set(suite.on_disk()):
+            cases |= collection.built_in_cases()
     recipes = {} if source else collection.built_in_recipes()
     recipes = {id: recipe for id, recipe in recipes.items() if large or id in globs}
     known = sorted(cases if model else {*cases, *recipes, *suite.manifest, *suite.on_disk()})

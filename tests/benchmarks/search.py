@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
+from benchmarks.planted_triggers import BUGS, size
+
 from backproof.backends.numpy import NumpyBackend
 from backproof.explore.dice import Dice
 from backproof.explore.drafts import Subject, draw
@@ -18,7 +20,6 @@ from backproof.interface.replay import replay
 from backproof.results.run import Search
 from backproof.runner.check import Settings
 from backproof.store.suite import Suite
-from benchmarks.planted_triggers import BUGS, size
 
 DRAWS = 500
 

@@ -1,11 +1,11 @@
 """What generic code derives from an op's declaration holds for instances that it draws."""
 
-from random import Random
-
 import pytest
 
 from backproof.backends.numpy import NumpyBackend
-from backproof.generate.instances import draw_case
+from backproof.explore.dice import Dice
+from backproof.explore.drafts import Subject, draw
+from backproof.explore.limits import Limits
 from backproof.interface.replay import replay
 from backproof.judge.finite_difference import Line
 from backproof.model.options import op_of, rule_of
@@ -18,7 +18,11 @@ DRAWS = 25
 
 
 def drawn(kind, draws=DRAWS):
-    return [draw_case(f"drawn/{n}", kind, Random(n).choice) for n in range(draws)]
+    """Of one node and one step, on plain data."""
+    plain = dict.fromkeys(("before", "after", "data", "layout", "inference", "loss", "optimizer"))
+    held = plain | {"steps": 1, "frozen": None}
+    subject = Subject(kind, "float64", Limits())
+    return [draw(subject, Dice(n), held).case for n in range(draws)]
 
 
 def computed(case):
@@ -56,6 +60,9 @@ def test_axes_of_one_name_have_one_size(kind):
     for case in drawn(kind):
         op, sizes = op_of(case.nodes[0]), {}
         for name, tensor in (case.initial | case.steps[0].tensors).items():
+            port = op.inputs.get(parse(name).tensor)
+            if port and port.broadcasts:
+                continue
             axes = op.axes(parse(name).tensor)
             at = axes.index("...") if "..." in axes else len(axes)
             assert tensor.ndim == len(axes) or at < len(axes), name

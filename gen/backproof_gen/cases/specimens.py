@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from backproof import Case
 from backproof.generate.filling import Data
-from backproof.generate.instances import positive
 from backproof.ops import OPS
 from backproof.ops.declaration import Op, Shapes, declared
 from backproof.tensors.arrays import Shape
@@ -56,7 +55,7 @@ class Specimen:
                 low, high = op.index_ranges(shapes)[name]
                 inputs[name] = Draw(shape, low=low, high=high + 1, kind="integer")
             else:
-                inputs[name] = positive(op, name, shape) or shape
+                inputs[name] = _positive(op, name, shape) or shape
         seeded = {k: v for k, v in shapes.outputs.items() if op.outputs[k].differentiable}
         return qualify(inputs, self.op, "input") | qualify(seeded, self.op, "upstream")
 
@@ -124,3 +123,9 @@ RULES = {
     "adagrad": optimizers.ADAGRAD,
     "adadelta": optimizers.ADADELTA,
 }
+
+
+def _positive(op: Op, name: str, shape: Shape) -> Draw | None:
+    """A draw for a tensor that must be positive, or None for any other."""
+    limits = op.real_ranges().get(name)
+    return Draw(shape, low=limits[0], high=limits[1], kind="positive") if limits else None

@@ -162,7 +162,7 @@ def _hardened(
     if hardness.part == "steps":
         return changed if step is None or step % 2 else values
     if hardness.part and values.ndim:
-        by = {"rows": np.s_[..., :1], "columns": (0,) * (values.ndim - 1), "elements": ...}
-        chosen = chances[by[hardness.part]]
+        by = {"rows": chances[..., :1], "columns": chances[(0,) * (values.ndim - 1)]}
+        chosen = by.get(hardness.part, chances)
         return np.where(chosen <= max(chosen.min(), 0.3), changed, values)
     return changed

@@ -1,5 +1,6 @@
 """Draw a whole case, or build one again with some of its choices changed."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -25,8 +26,7 @@ from backproof.tensors.dtypes import HALF
 BUDGET, MOST = 50_000, 2**24
 """Elements of a case: what a draw aims at, and what pinned sizes may bring it to."""
 ATTEMPTS = 300
-DRAWN = "drawn-"
-"""Begins the name of each drawn case."""
+DRAWN_ID = re.compile(r"\w+/drawn-[0-9a-f]{12}")
 
 
 class Subject(NamedTuple):
@@ -56,7 +56,7 @@ class Draft:
     @cached_property
     def case(self) -> Case:
         about, (kind, dtype) = listed(self.values), (self.subject.kind, self.subject.dtype)
-        id = f"{kind}/{DRAWN}{seed_of(about, dtype, self.seed) >> 16:012x}"
+        id = f"{kind}/drawn-{seed_of(about, dtype, self.seed) >> 16:012x}"
         # Eight bits are exact in both 16-bit types, so that ties stay ties and no new ones arise.
         case = fill(self.outline, self._filling, id, self.seed, 8 if dtype in HALF else 24)
         return replace(case, about=f"Drawn in {dtype} with {about}.")

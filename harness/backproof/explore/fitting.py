@@ -99,14 +99,14 @@ class Fitting:
                         break
             else:
                 break
-            self._blame(*change, draft)
+            self._blame(next(iter(change)), draft)
             seen.add(reason)
             held.update(change)
             draft, answer = other, reply
         return draft, answer
 
     def _suspects(self, draft: Draft, reason: str, dice: Dice) -> Iterator[Values]:
-        """Single changes. With no accepted draft to go by, also of what the reason does not name."""
+        """Single changes. With no accepted draft to go by, not only of what the reason names."""
         words = set(re.findall(r"[a-z]\w+", reason.lower()))
         words |= {part for word in words for part in word.split("_")}
         scores = {

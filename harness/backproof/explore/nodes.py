@@ -82,7 +82,7 @@ def draw_node(picker: Picker, name: str, kind: str, fed: Shape | None = None) ->
 
 
 class _Inputs(Mapping[str, Shape]):
-    """Draws a shape when the op asks for it, so that a size that follows from others is no choice."""
+    """Draws a shape when the op asks for it, so a size that follows from others is no choice."""
 
     def __init__(
         self, picker: Picker, prefix: str, op: Op, ports: Sequence[str], fed: Shape | None

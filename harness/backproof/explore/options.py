@@ -63,9 +63,10 @@ def _value(dice: Dice, kind: Any, default: Any, length: int, typical: Sequence[f
         case types.UnionType():
             kinds = [one for one in kind.types if not isinstance(one, types.NoneType)]
             return _value(dice, dice.among(kinds), default, length, typical)
-        case types.VarTupleType() | types.TupleType():
-            items = getattr(kind, "item_types", None) or [kind.item_type] * length
-            return tuple(_value(dice, item, None, length, typical) for item in items)
+        case types.VarTupleType():
+            return tuple(_value(dice, kind.item_type, None, length, typical) for _ in range(length))
+        case types.TupleType():
+            return tuple(_value(dice, item, None, length, typical) for item in kind.item_types)
         case types.LiteralType():
             return dice.among([value for value in kind.values if value != default])
         case types.BoolType():

@@ -18,7 +18,7 @@ from backproof.explore.judging import Verdict
 from backproof.explore.lanes import Lane, Trier
 from backproof.explore.subjects import subjects_of
 from backproof.results.case import Finding, Result
-from backproof.results.run import Report, Search
+from backproof.results.run import Report, Search, Shard
 from backproof.runner.check import Settings
 from backproof.runner.pool import share
 from backproof.runner.session import Session
@@ -146,7 +146,7 @@ class Exploration:
         search = replace(
             self.search, redrawn=dict(sorted(redrawn.items())), cut_short="; ".join(self._notes)
         )
-        shards = ()
+        shards: tuple[Shard, ...] = ()
         if self.settings.shard:
             _, shard = take_shard([repr(self.search)], search.dtypes, *self.settings.shard)
             shards = (replace(shard, cases=search.cases),)

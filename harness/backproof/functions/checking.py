@@ -1,11 +1,12 @@
 """Record a function's cases, replay its kernel on them, and give the verdict."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from backproof.functions.failures import Trial
 from backproof.functions.files import save_goldens
 from backproof.functions.framework import Framework, Function
 from backproof.functions.kernel import KernelBackend
@@ -19,6 +20,7 @@ from backproof.functions.verdict import (
     provenance_of,
     recorded,
     require_callable,
+    try_each,
 )
 from backproof.judge.sharpness import role_sharpness, sharpness
 from backproof.judge.targets import targets
@@ -27,50 +29,70 @@ from backproof.results.run import Report
 from backproof.system.errors import Refused
 
 
-def check_function(
-    framework: Framework,
-    kernel: Function,
-    reference: Function,
-    inputs: Mapping[str, Any],
-    *,
-    kwargs: Mapping[str, Any] | None,
-    constants: Collection[str],
-    dtypes: Sequence[str],
-    skip: Collection[str],
-    seed: int,
-    name: str | None,
-    save: str | Path | None,
-    dump: str | Path | None,
-) -> Report:
-    __tracebackhide__ = True
-    require_callable(kernel=kernel, reference=reference)
-    dtypes = chosen_dtypes(dtypes)
-    skip = chosen("skip", skip, VARIANTS)
-    subject = describe(
-        framework, name or name_for(reference, kernel), inputs, constants, kwargs or {}
-    )
-    source = framework.reference(partial(reference, **subject.keywords))
-    recorder = Recorder(subject, source, dtypes, seed)
-    provenance = provenance_of(framework.version, reference, seed)
-    variants = [
-        k
-        for k, v in VARIANTS.items()
-        if k not in skip and (framework.mutable or not v.needs_mutable)
-    ]
-    goldens = [
-        (variant, labelled(golden, about, provenance))
-        for variant, about, golden in _goldens(recorder, variants)
-    ]
-    unjudged = {d: why for d in dtypes if (why := _meaningless([g for _, g in goldens], d))}
-    blunt = [dtype for dtype, why in unjudged.items() if why != UNSTABLE]
-    if source.inexact and "float64" in dtypes:
-        unjudged["float64"] = source.inexact
-    if save is not None:
-        offered = [d for d in recorder.dtypes if d not in unjudged]
-        save_goldens(Path(save), [g for variant, g in goldens if variant != "overwrite"], offered)
+class _Recorded(NamedTuple):
+    backend: KernelBackend
+    goldens: list[tuple[str, Golden]]
+    unjudged: dict[str, str]
+    blunt: list[str]
+    offered: list[str]
 
-    backend = KernelBackend(framework, kernel, subject)
-    return conclude(backend, goldens, dtypes, unjudged, dump, blunt)
+
+@dataclass(frozen=True)
+class FunctionCheck:
+    """A kernel and its reference, with inputs of fixed shapes."""
+
+    framework: Framework
+    kernel: Function
+    reference: Function
+    inputs: Mapping[str, Any]
+    _: KW_ONLY
+    kwargs: Mapping[str, Any] | None
+    constants: Collection[str]
+    dtypes: Sequence[str]
+    skip: Collection[str]
+    seed: int
+    name: str | None
+
+    @property
+    def variants(self) -> list[str]:
+        skip = chosen("skip", self.skip, VARIANTS)
+        able = (k for k, v in VARIANTS.items() if self.framework.mutable or not v.needs_mutable)
+        return [name for name in able if name not in skip]
+
+    def verdict(self, save: str | Path | None, dump: str | Path | None) -> Report:
+        __tracebackhide__ = True
+        backend, goldens, unjudged, blunt, offered = self._record()
+        if save is not None:
+            kept = [golden for variant, golden in goldens if variant != "overwrite"]
+            save_goldens(Path(save), kept, offered)
+        return conclude(backend, goldens, chosen_dtypes(self.dtypes), unjudged, dump, blunt)
+
+    def trials(self) -> list[Trial]:
+        """In the dtypes that can be judged, with no diagnosis."""
+        backend, goldens, unjudged, _, _ = self._record()
+        dtypes = [dtype for dtype in chosen_dtypes(self.dtypes) if dtype not in unjudged]
+        return try_each(backend, goldens, dtypes)
+
+    def _record(self) -> _Recorded:
+        framework, reference = self.framework, self.reference
+        require_callable(kernel=self.kernel, reference=reference)
+        dtypes, variants = chosen_dtypes(self.dtypes), self.variants
+        name = self.name or name_for(reference, self.kernel)
+        subject = describe(framework, name, self.inputs, self.constants, self.kwargs or {})
+        source = framework.reference(partial(reference, **subject.keywords))
+        recorder = Recorder(subject, source, dtypes, self.seed)
+        provenance = provenance_of(framework.version, reference, self.seed)
+        goldens = [
+            (variant, labelled(golden, about, provenance))
+            for variant, about, golden in _goldens(recorder, variants)
+        ]
+        unjudged = {d: why for d in dtypes if (why := _meaningless([g for _, g in goldens], d))}
+        blunt = [dtype for dtype, why in unjudged.items() if why != UNSTABLE]
+        if source.inexact and "float64" in dtypes:
+            unjudged["float64"] = source.inexact
+        offered = [dtype for dtype in recorder.dtypes if dtype not in unjudged]
+        backend = KernelBackend(framework, self.kernel, subject)
+        return _Recorded(backend, goldens, unjudged, blunt, offered)
 
 
 def _goldens(recorder: Recorder, variants: Sequence[str]) -> Iterator[tuple[str, str, Golden]]:

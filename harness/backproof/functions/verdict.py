@@ -73,11 +73,11 @@ def recorded(name: str, goldens: Iterable[Golden], basic: Golden) -> Iterator[Go
     try:
         goldens = list(goldens)
     except Refused as refusal:
-        warnings.warn(f"the variant {name} is left out: {refusal} {silence}", stacklevel=5)
+        warnings.warn(f"the variant {name} is left out: {refusal} {silence}", stacklevel=7)
         return
     if lost := [d for d in basic.dtypes if any(d not in golden.dtypes for golden in goldens)]:
         message = f"the variant {name} is left out in {' and '.join(lost)}: {UNSTABLE}."
-        warnings.warn(f"{message} {silence}", stacklevel=5)
+        warnings.warn(f"{message} {silence}", stacklevel=7)
     yield from goldens
 
 
@@ -94,12 +94,7 @@ def conclude(
     Those of the others that are only `blunt` are tried too, since a failure there still counts.
     """
     __tracebackhide__ = True
-    trials = [
-        _try(backend, variant, golden, dtype)
-        for dtype in dtypes
-        for variant, golden in goldens
-        if dtype in golden.dtypes and (dtype not in unjudged or dtype in blunt)
-    ]
+    trials = try_each(backend, goldens, [d for d in dtypes if d not in unjudged or d in blunt])
     results = [trial.result for trial in trials]
     unjudged = {**unjudged, **{r.dtype: r.message for r in results if r.status == "unsupported"}}
     report = Report(
@@ -124,6 +119,17 @@ def conclude(
         notes.append(f"{backend.advice}, or leave that out of dtypes.")
         raise Refused(" ".join([*notes, *[f"It passes in {', '.join(passed)}."] * bool(passed)]))
     return report
+
+
+def try_each(
+    backend: UnderTest, goldens: Sequence[tuple[str, Golden]], dtypes: Collection[str]
+) -> list[Trial]:
+    return [
+        _try(backend, variant, golden, dtype)
+        for dtype in dtypes
+        for variant, golden in goldens
+        if dtype in golden.dtypes
+    ]
 
 
 def _try(backend: UnderTest, variant: str, golden: Golden, dtype: str) -> Trial:

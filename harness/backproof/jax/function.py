@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from backproof.functions.checking import check_function
+from backproof.functions.checking import FunctionCheck
 from backproof.functions.framework import Function, Named, Pending, named_outputs
 from backproof.functions.noise import Errors, Noise
+from backproof.functions.searching import check_or_search
 from backproof.jax.float64 import Interpreter, is_real
 from backproof.results.run import Report
 from backproof.system.errors import BackproofError
@@ -63,6 +64,8 @@ def check(
     name: str | None = None,
     save: str | Path | None = None,
     dump: str | Path | None = None,
+    sizes: Mapping[str, int | Sequence[int]] | None = None,
+    cases: int | None = None,
 ) -> Report:
     """Check a kernel's outputs and gradients against those of its reference in float64.
 
@@ -71,11 +74,14 @@ def check(
     not claim: second-call, no-grad, edges or small. `save` is a folder for the goldens, and `dump`
     one for the failures. The reference must be one that `jax.jit` can trace.
 
+    A shape with names in it, such as ("rows", 64), is searched over: `cases` draws, by default 40,
+    within any `sizes`, which has a number, a list or a range for a name.
+
     Raises `AssertionError` with the finding if the kernel is wrong, and `BackproofError` if a pass
     would mean nothing.
     """
     __tracebackhide__ = True
-    return check_function(
+    fixed = FunctionCheck(
         Jax(device),
         kernel,
         reference,
@@ -86,9 +92,8 @@ def check(
         skip=skip,
         seed=seed,
         name=name,
-        save=save,
-        dump=dump,
     )
+    return check_or_search(fixed, sizes, cases, save, dump)
 
 
 def dtype_names(dtypes: Any) -> Sequence[str]:

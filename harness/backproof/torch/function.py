@@ -11,9 +11,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from backproof.backends.torch.gradients import gradients
 from backproof.backends.torch.tensors import to_array, to_view
-from backproof.functions.checking import check_function
+from backproof.functions.checking import FunctionCheck
 from backproof.functions.framework import Function, Named, Pending, named_outputs
 from backproof.functions.noise import Errors, Noise
+from backproof.functions.searching import check_or_search
 from backproof.results.run import Report
 from backproof.system.errors import BackproofError, Refused
 from backproof.tensors.arrays import Array, Tensors
@@ -71,6 +72,8 @@ def check(
     name: str | None = None,
     save: str | Path | None = None,
     dump: str | Path | None = None,
+    sizes: Mapping[str, int | Sequence[int]] | None = None,
+    cases: int | None = None,
 ) -> Report:
     """Check a kernel's outputs and gradients against those of its reference in float64.
 
@@ -79,12 +82,15 @@ def check(
     not claim: strided, broadcast, second-call, no-grad, edges, small or overwrite. `save` is a
     folder for the goldens, and `dump` one for the failures.
 
+    A shape with names in it, such as ("rows", 64), is searched over: `cases` draws, by default 40,
+    within any `sizes`, which has a number, a list or a range for a name.
+
     Raises `AssertionError` with the finding if the kernel is wrong, and `BackproofError` if a pass
     would mean nothing.
     """
     __tracebackhide__ = True
     with torch.inference_mode(False), torch.enable_grad():
-        return check_function(
+        fixed = FunctionCheck(
             Torch(device),
             kernel,
             reference,
@@ -95,9 +101,8 @@ def check(
             skip=skip,
             seed=seed,
             name=name,
-            save=save,
-            dump=dump,
         )
+        return check_or_search(fixed, sizes, cases, save, dump)
 
 
 def dtype_names(dtypes: Any) -> Sequence[str]:
