@@ -40,9 +40,12 @@ class PlantedBackend(NumpyBackend):
         return layer
 
     def make_updater(self, optimizer, state):
-        if any(isinstance(site, Update) for site in self.triggered):
-            return self.bug.wrong(optimizer, state, rule_of(optimizer), self.arithmetic)
-        return super().make_updater(optimizer, state)
+        site = next((site for site in self.triggered if isinstance(site, Update)), None)
+        if site is None:
+            return super().make_updater(optimizer, state)
+        wrong = self.bug.wrong(optimizer, state, rule_of(optimizer), self.arithmetic)
+        wrong.site = site
+        return wrong
 
 
 class Dispatch(Layer):

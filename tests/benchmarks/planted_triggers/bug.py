@@ -10,6 +10,8 @@ from backproof.model.case import Case
 class Bug:
     op: str
     """The op or optimizer to search."""
+    batch: str
+    """The bugs of one batch were written together. A search tuned on one is blind to the next."""
     truth: str = field(repr=False)
     wrong: type = field(repr=False)
     """The layer or updater that stands in for the right one where the trigger holds."""
@@ -22,6 +24,6 @@ class Bug:
         return site.kind == self.op and bool(self.trigger(site))
 
 
-def planted(op, *, trigger, witness):
+def planted(op, *, batch, trigger, witness):
     """Turn a wrong layer or updater into a `Bug`. Its docstring is the truth."""
-    return lambda wrong: Bug(op, wrong.__doc__, wrong, trigger, witness)
+    return lambda wrong: Bug(op, batch, wrong.__doc__, wrong, trigger, witness)

@@ -43,7 +43,7 @@ def chain(x, *nodes, **others):
     )
 
 
-def updates(kind, weight, *gradients, rates=None, **options):
+def updates(kind, weight, *gradients, rates=None, layout=None, **options):
     """A witness of one weight, with an update for each gradient."""
     pairs = zip(gradients, rates or [0.5] * len(gradients), strict=True)
     return partial(
@@ -51,5 +51,6 @@ def updates(kind, weight, *gradients, rates=None, **options):
         ID,
         optimizer=optimizer(kind, **options),
         initial={"p/weight/w": weight},
+        strides={"p/weight/w": layout} if layout else {},
         steps=[step({"p/grad/w": g}, learning_rate=rate) for g, rate in pairs],
     )

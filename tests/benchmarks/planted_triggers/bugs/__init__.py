@@ -8,9 +8,11 @@ from . import fusions, hard_data, later_steps, layouts, option_sizes, options, s
 
 _MODULES = (sizes, option_sizes, options, layouts, later_steps, hard_data, fusions)
 _ALL = [one for module in _MODULES for one in vars(module).values() if isinstance(one, Bug)]
+# A new batch is numbered after the earlier ones, whose names therefore stay.
+_ALL.sort(key=attrgetter("op", "batch", "truth"))
 
 BUGS = {
     f"{op}-{number}": bug
-    for op, bugs in groupby(sorted(_ALL, key=attrgetter("op", "truth")), attrgetter("op"))
+    for op, bugs in groupby(_ALL, attrgetter("op"))
     for number, bug in enumerate(bugs, 1)
 }
