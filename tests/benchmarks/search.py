@@ -1,4 +1,4 @@
-"""Measure `explore`: `python -m benchmarks.search [cost | BUG ...]`, from the tests' folder."""
+"""Measure `explore`: `python -m benchmarks.search cost | BATCH | BUG ...`, in `tests`."""
 
 import sys
 import tempfile
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["cost"]:
         cost()
     else:
-        ratios = [hunt(name) for name in sys.argv[1:] or BUGS]
+        ratios = [hunt(name) for name in BUGS if {name, BUGS[name].batch} & set(sys.argv[1:])]
         found = [ratio for ratio in ratios if ratio is not None]
         small = sum(ratio <= 2 for ratio in found)
         print(f"{len(found)} of {len(ratios)} found, and {small} shrunk to twice the witness")

@@ -23,17 +23,17 @@ from backproof.system.text import without_numbers
 Symptom: TypeAlias = tuple[str, str]
 MOST_TRIALS, MOST_HANGS, MOST_WORDS = 800, 15, 14
 RETRIES = 6
-SEEDS = 3
-"""Hard data may not hit the weak spot of a tiny case at once, so it is drawn this often."""
+"""Where the data matters, a tiny case may miss the weak spot, so its data is drawn this often."""
+TRIES = 3
 
 
-def _failure(verdict: Verdict) -> Failure:
+def failure_of(verdict: Verdict) -> Failure:
     return Failure(verdict.result, verdict.golden, verdict.replay, "training")
 
 
 def symptom_of(verdict: Verdict) -> Symptom:
     """Two failures are alike if the same pass of the same op goes wrong first, or by message."""
-    result, failure = verdict.result, _failure(verdict)
+    result, failure = verdict.result, failure_of(verdict)
     if result.status == "fail" and failure.first:
         return failure.phase, failure.subject
     if result.status in ("crash", "timeout"):
@@ -91,6 +91,7 @@ class Grouping:
                 known.others.append(verdict)
                 return
         self._describe(cause)
+        self._lighten(cause)
         # One that needs less explains those that were found before it.
         for known in [known for known in self.causes if cause.covers(known.smallest)]:
             if cause.needs or not cause.boundaries:
@@ -100,7 +101,7 @@ class Grouping:
 
     def _isolate(self, cause: Cause) -> None:
         """If a neighbour in the graph may be to blame, look for the failure in that op alone."""
-        draft, failure = cause.smallest.draft, _failure(cause.smallest)
+        draft, failure = cause.smallest.draft, failure_of(cause.smallest)
         suspects = [failure.node] if failure.first else draft.case.nodes
         for node in suspects:
             if node and node.name != draft.subject.kind and cause.smallest.draft is draft:
@@ -112,7 +113,7 @@ class Grouping:
         own = {k.removeprefix(prefix): v for k, v in draft.values.items() if k.startswith(prefix)}
         own |= {k: v for k, v in draft.values.items() if k in ("data", "magnitude", "layout")}
         with suppress(NothingValid):
-            for _ in range(SEEDS):
+            for _ in range(TRIES):
                 alone = draw(draft.subject._replace(kind=node.op), dice, own, plain=True)
                 if self._extend(cause, alone):
                     return
@@ -124,6 +125,8 @@ class Grouping:
         if "float32" in self.dtypes:
             self._keep(cause, latest(), "float32")
         shrink(latest(), partial(self._keep, cause), latest)
+        if self._lucky_passes(cause):
+            shrink(latest(), partial(self._keep, cause, seeds=RETRIES), latest)
         if "float32" in self.dtypes:
             self._keep(cause, latest(), "float32")
         cause.is_shrunk = self.has_time()
@@ -141,17 +144,36 @@ class Grouping:
             elif choice.default is not REQUIRED:
                 cause.needs[name] = None
         sizes = [name for name, value in draft.values.items() if next(leaves(value), None)]
-        again = [self._probe(cause, draft.values, draft.seed + SEEDS + n) for n in range(RETRIES)]
-        if (passes := again.count(False)) > 1:
+        if (passes := self._lucky_passes(cause)) > 1:
             cause.boundaries = [
                 f"the data matters: it passes with {passes} of {RETRIES} other draws"
             ]
         else:
             cause.boundaries = boundaries(draft.values, sizes, partial(self._probe, cause))
 
-    def _keep(self, cause: Cause, values: Values, dtype: str | None = None) -> bool | None:
+    def _lucky_passes(self, cause: Cause) -> int:
+        """With how many other draws of its data the smallest case passes."""
         draft = cause.smallest.draft
-        for seed in range(draft.seed, draft.seed + (SEEDS if "data" in values else 1)):
+        seeds = range(draft.seed + 100, draft.seed + 100 + RETRIES)
+        return [self._probe(cause, draft.values, seed) for seed in seeds].count(False)
+
+    def _lighten(self, cause: Cause) -> None:
+        """Make the choices that leave tensors out, such as a bias or the whole backward pass."""
+        dice = Dice()
+        for name, choice in cause.smallest.draft.offered.items():
+            for value in (
+                () if choice.is_size else dict.fromkeys(choice.draw(dice) for _ in range(TRIES))
+            ):
+                draft = cause.smallest.draft
+                other = name not in draft.values and draft.with_values(draft.values | {name: value})
+                if other and other.outline.given_elements < draft.outline.given_elements:
+                    self._extend(cause, other)
+
+    def _keep(
+        self, cause: Cause, values: Values, dtype: str | None = None, seeds: int = 1
+    ) -> bool | None:
+        draft = cause.smallest.draft
+        for seed in range(draft.seed, draft.seed + seeds):
             other = draft.with_values(values, seed, dtype)
             if not other or (other.values, other.subject) == (draft.values, draft.subject):
                 return None

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
-from backproof.explore.causes import Cause
-from backproof.explore.choices import listed
+from backproof.diagnosis.location import where
+from backproof.diagnosis.mishaps import attempt
+from backproof.explore.causes import Cause, failure_of
+from backproof.explore.choices import listed, shown
 from backproof.explore.judging import Verdict, whole_golden
 from backproof.results.case import Finding, Result
 from backproof.runner.session import Session
@@ -16,8 +18,8 @@ from backproof.store.codec import decode, encode
 from backproof.store.suite import Suite
 from backproof.system.errors import Refused
 
-STUDIED = 4
-"""How many of a cause's other failures the diagnosis gets."""
+STUDIED, TELLING = 5, 8
+"""How many of a cause's failures the diagnosis gets, and the least size of their wrong tensors."""
 
 
 def save(cause: Cause, folder: Path) -> None:
@@ -36,31 +38,42 @@ def save(cause: Cause, folder: Path) -> None:
 
 def finding_of(cause: Cause, session: Session, seconds: float) -> tuple[Finding, list[Result]]:
     """The smallest failure takes the place of the draw that it was shrunk from."""
-    smallest, failures = cause.smallest, [cause.smallest, *cause.others]
-    results = [session.explain_crash(smallest.result, smallest.draft.case)]
-    results += [verdict.result for verdict in cause.others]
-    studied = sorted(cause.others, key=lambda verdict: verdict.draft.outline.elements)[:STUDIED]
-    finding, fault = _diagnosed(
-        [smallest, *(studied or cause.trail[-3:-1])], cause, session, seconds
-    )
+    smallest = cause.smallest
+    finding, fault = _diagnosed(cause, session, seconds)
+    first = replace(session.explain_crash(smallest.result, smallest.draft.case), diagnosis=fault)
+    results = [first, *(verdict.result for verdict in cause.others)]
+    if (failure := failure_of(smallest)).first:
+        finding = replace(finding, where=attempt(where, failure))
+    return replace(finding, when=_when(cause), results=[r.key for r in results]), results
 
+
+def _when(cause: Cause) -> str:
+    draft, failures = cause.smallest.draft, (cause.smallest, *cause.others)
+    needs = [
+        f"{name}={','.join(words or [shown(draft.values.get(name))])}"
+        for name, words in cause.needs.items()
+    ]
     dtypes = ", ".join(sorted({verdict.result.dtype for verdict in failures}))
     shrunk = "shrunk to" if cause.is_shrunk else "there was no time to shrink it beyond"
-    lines = [f"{shrunk} {listed(smallest.draft.values)}; seen in {dtypes}", *cause.boundaries]
-    for name, words in cause.needs.items():
-        lines += [f"also fails with {name}={','.join(words[1:])}"] if words and words[1:] else []
-    results[0] = replace(results[0], diagnosis=fault)
-    return replace(finding, when="\n".join(lines), results=[r.key for r in results]), results
+    lines = [f"needs {' and '.join(needs)}"] if needs and cause.is_shrunk else []
+    return "\n".join(
+        [*lines, *cause.boundaries, f"{shrunk} {listed(draft.values)}; seen in {dtypes}"]
+    )
 
 
-def _diagnosed(
-    failures: list[Verdict], cause: Cause, session: Session, seconds: float
-) -> tuple[Finding, str | None]:
-    goldens = {verdict.result.case: verdict.golden for verdict in (*failures, *cause.passes)}
+def _diagnosed(cause: Cause, session: Session, seconds: float) -> tuple[Finding, str | None]:
+    """In a tiny tensor, too many bugs give the same numbers, so larger ones are studied."""
+
+    def telling(verdict: Verdict) -> bool:
+        first = failure_of(verdict).first
+        return first is None or first[0].expected.size >= TELLING
+
+    failures = sorted([*cause.trail, *cause.others], key=lambda one: one.draft.outline.elements)
+    studied = (list(filter(telling, failures)) or failures)[:STUDIED]
+    goldens = {verdict.result.case: verdict.golden for verdict in (*studied, *cause.passes)}
     evidence = Evidence(Suite(), session.scope, goldens=goldens)
     evidence.passes = [verdict.result for verdict in cause.passes]
-    for verdict in failures:
+    for verdict in studied:
         evidence.add_failure(verdict.result, verdict.golden, verdict.replay)
-    findings, names = diagnose(evidence, session.replay, seconds)
-    key = failures[0].result.key
-    return next(finding for finding in findings if key in finding.results), names.get(key)
+    findings, faults = diagnose(evidence, session.replay, seconds)
+    return findings[0], faults.get(findings[0].results[0])

@@ -6,17 +6,17 @@ from msgspec.structs import asdict
 
 from backproof.explore.choices import REQUIRED, Picker
 from backproof.explore.dice import Dice
-from backproof.explore.nodes import Drawn, draw_node, main_input
+from backproof.explore.nodes import Drawn, Fit, draw_node, main_input
 from backproof.explore.options import draw_options
 from backproof.explore.outline import Given, Outline
 from backproof.explore.updates import draw_rates, with_masters
 from backproof.model.spec import Optimizer, Spec, StepSpec
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
-from backproof.ops.declaration import ANY, defaults
+from backproof.ops.declaration import defaults
 from backproof.system.errors import InvalidCase
 from backproof.tensors.names import qualify
 
-NEIGHBOUR = 0.2
+NEIGHBOUR = 0.25
 """The chance of a node before the op, and that of one after it."""
 _LABELS = {"signed": "signed", "positive": "bounded", "one_hot": "one_hot"}
 
@@ -33,7 +33,7 @@ def draw_graph(picker: Picker, kind: str, half: bool) -> Outline:
     kind_of_rule = weights and picker.among("optimizer", _plain_rules(), 0.4 if count > 1 else 0.03)
     optimizer = None
     if kind_of_rule:
-        rule = draw_options(picker, kind_of_rule, "optimizer.", few=True)
+        rule = draw_options(picker, kind_of_rule, "optimizer.")
         optimizer = Optimizer(kind_of_rule, asdict(rule))
     accumulates = bool(weights) and count > 1 and picker.flag("accumulate", 0.15)
     rates = draw_rates(picker, count, accumulates) if optimizer else [None] * count
@@ -81,10 +81,7 @@ def _plain_rules() -> list[str]:
 
 @cache
 def _neighbours() -> list[str]:
-    """Compilers fuse the ops that take any shape, so those are drawn most."""
-    ports = {kind: port for kind, op in OPS.items() if (port := main_input(op))}
-    weight = {k: 4 if OPS[k].inputs[p].axes[:1] == ANY else 1 for k, p in ports.items()}
-    return [kind for kind in ports for _ in range(weight[kind])]
+    return [kind for kind, op in OPS.items() if main_input(op) for _ in range(op.frequency)]
 
 
 def _nodes(picker: Picker, kind: str) -> list[Drawn]:
@@ -109,16 +106,18 @@ def _extended(picker: Picker, nodes: list[Drawn], name: str, wanted: bool) -> li
     port = main_input(first.op) or ""
     shape = first.shapes.inputs[port] if name == "before" else last.shapes.outputs["y"]
 
+    if name == "before":
+        node = picker.attempt(4, partial(draw_node, picker, name, kind, Fit("y", shape)))
+        first.sources = {port: f"{name}/output/y"}
+        return [node, *nodes]
+
     def fitting() -> Drawn:
-        node = draw_node(picker, name, kind, shape)
-        if node.shapes.outputs["y"] != shape if name == "before" else not _takes_anything(node):
-            raise InvalidCase(f"{kind} does not fit {name} {first.kind}")
+        node = draw_node(picker, name, kind, Fit(main_input(OPS[kind]) or "", shape))
+        if not _takes_anything(node):
+            raise InvalidCase(f"{kind} cannot take what {last.kind} gives")
         return node
 
     node = picker.attempt(4, fitting)
-    if name == "before":
-        first.sources = {port: f"{name}/output/y"}
-        return [node, *nodes]
     node.sources = {main_input(node.op) or "": f"{last.name}/output/y"}
     for port in _real(node).keys() - node.op.real_ranges().keys() - node.op.carries.keys():
         alike = [n.name for n in nodes if n.shapes.outputs["y"] == node.shapes.inputs[port]]

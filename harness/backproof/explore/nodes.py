@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
+from typing import NamedTuple
 
 from msgspec.structs import asdict
 
@@ -10,6 +12,7 @@ from backproof.explore.choices import Choice, Picker
 from backproof.explore.options import draw_options
 from backproof.explore.outline import Given
 from backproof.model.spec import Node
+from backproof.ops import OPS
 from backproof.ops.declaration import Op, Shapes
 from backproof.system.errors import InvalidCase
 from backproof.tensors.arrays import Shape
@@ -64,31 +67,53 @@ def main_input(op: Op | type[Op]) -> str | None:
     return next((port for port, one in op.inputs.items() if one.differentiable), None)
 
 
-def draw_node(picker: Picker, name: str, kind: str, fed: Shape | None = None) -> Drawn:
-    """A node that is `fed` has a main input of that shape, and its name before each choice's."""
-    prefix = "" if fed is None else f"{name}."
-    op: Op = draw_options(picker, kind, prefix, few=fed is not None)
+class Fit(NamedTuple):
+    """The shape that a neighbour's main input, or its `y`, must have."""
+
+    port: str
+    shape: Shape
+
+
+def draw_node(picker: Picker, name: str, kind: str, fit: Fit | None = None) -> Drawn:
+    """A neighbour has its name before that of each of its choices."""
+    prefix = f"{name}." if fit else ""
+    op: Op = draw_options(picker, kind, prefix, fixed=_fixed(kind, fit) if fit else {})
     inputs = [
         port
         for port, one in op.inputs.items()
         if not one.optional or one.kind == "state" or picker.flag(prefix + port, 0.35)
     ]
-    shapes = picker.attempt(
-        ATTEMPTS if fed is None else 2, lambda: op.shapes(_Inputs(picker, prefix, op, inputs, fed))
-    )
-    if fed is not None and shapes.inputs[main_input(op) or ""] != fed:
-        raise InvalidCase(f"{kind} cannot take the shape {list(fed)}")
+
+    def once() -> Shapes:
+        shapes = op.shapes(_Inputs(picker, prefix, op, inputs, fit))
+        if not fit or (shapes.inputs | shapes.outputs)[fit.port] == fit.shape:
+            return shapes
+        if fit.port == "y" and sorted(shapes.outputs["y"]) == sorted(fit.shape):
+            for order in permutations(fit.shape):  # The op reorders its axes.
+                shapes = op.shapes(_Inputs(picker, prefix, op, inputs, Fit("y", order)))
+                if shapes.outputs["y"] == fit.shape:
+                    return shapes
+        raise InvalidCase(f"{kind} cannot have a {fit.port} of shape {list(fit.shape)}")
+
+    shapes = picker.attempt(2 if fit else ATTEMPTS, once)
     return Drawn(name, kind, op, shapes, [port for port in inputs if port in shapes.inputs])
+
+
+def _fixed(kind: str, fit: Fit) -> dict[str, int]:
+    """An option that names the last axis of `y` is decided by its shape."""
+    last = OPS[kind].outputs["y"].axes[-1]
+    is_option = last in OPS[kind].__struct_fields__
+    return {last: fit.shape[-1]} if fit.port == "y" and fit.shape and is_option else {}
 
 
 class _Inputs(Mapping[str, Shape]):
     """Draws a shape when the op asks for it, so a size that follows from others is no choice."""
 
     def __init__(
-        self, picker: Picker, prefix: str, op: Op, ports: Sequence[str], fed: Shape | None
+        self, picker: Picker, prefix: str, op: Op, ports: Sequence[str], fit: Fit | None
     ) -> None:
-        self.picker, self.prefix, self.op, self.ports, self.fed = picker, prefix, op, ports, fed
-        self.sizes = op.draw_sizes(self) if fed is None else _bound(op, fed)
+        self.picker, self.prefix, self.op, self.ports, self.fit = picker, prefix, op, ports, fit
+        self.sizes = _bound(op, fit) if fit else op.draw_sizes(self)
 
     def size(self, name: str) -> int:
         return self.picker.size(self.prefix + name)
@@ -102,8 +127,10 @@ class _Inputs(Mapping[str, Shape]):
     def __getitem__(self, port: str) -> Shape:
         axes = self.op.axes(port)
         shape = tuple(size for axis in axes for size in self._along(axis, len(axes)))
-        fixed = self.fed is not None and port == main_input(self.op)
-        return self._broadcast(port, shape) if self.op.inputs[port].broadcasts > fixed else shape
+        is_free = not self.fit or port != self.fit.port
+        return (
+            self._broadcast(port, shape) if is_free and self.op.inputs[port].broadcasts else shape
+        )
 
     def _along(self, axis: str, axes: int) -> Shape:
         if axis not in self.sizes:
@@ -132,9 +159,9 @@ class _Inputs(Mapping[str, Shape]):
         return len(self.ports)
 
 
-def _bound(op: Op, shape: Shape) -> dict[str, Shape]:
-    """The sizes of the named axes, if the main input has this shape."""
-    axes, sizes, at = op.axes(main_input(op) or ""), {}, 0
+def _bound(op: Op, fit: Fit) -> dict[str, Shape]:
+    """The sizes of the axes that the fitted tensor names."""
+    axes, shape, sizes, at = op.axes(fit.port), fit.shape, {}, 0
     spread = len(shape) - len(axes) + 1
     if spread < 0 if "..." in axes else spread != 1:
         raise InvalidCase(f"the shape {list(shape)} has not the axes {axes}")

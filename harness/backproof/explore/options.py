@@ -1,6 +1,6 @@
 """Draw the options of an op or optimizer from their declared types."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -21,15 +21,20 @@ FAR = 2**17
 ATTEMPTS = 200
 
 
-def draw_options(picker: Picker, kind: str, prefix: str = "", *, few: bool = False) -> Any:
+def draw_options(
+    picker: Picker, kind: str, prefix: str = "", *, fixed: Mapping[str, int] = {}
+) -> Any:
     """Invalid sets are drawn again, so each valid combination is about as likely as any other."""
     dice = picker.dice
-    chance = dice.among((0.1, 0.3) if few else (0.25, 0.5, 0.5, 0.7)) if dice else 0
+    chance = dice.among((0.15, 0.4) if prefix else (0.25, 0.5, 0.5, 0.7)) if dice else 0
     # Lists have one entry for each axis, so they share a length.
     choices = _choices(kind, dice.among((1, 1, 1, 2, 2, 2, 2, 3, 3, 4)) if dice else 1)
 
     def once() -> Options:
-        picked = {name: picker.pick(prefix + name, one, chance) for name, one in choices.items()}
+        picked = {
+            name: fixed.get(name) or picker.pick(prefix + name, choice, chance)
+            for name, choice in choices.items()
+        }
         options = {
             name: float(np.float32(value)) if isinstance(value, float) else value
             for name, value in picked.items()

@@ -36,6 +36,11 @@ class Outline:
         return self.initial | {k: v for step in reversed(self.steps) for k, v in step.items()}
 
     @property
+    def given_elements(self) -> int:
+        tensors = (one for given in (self.initial, *self.steps) for one in given.values())
+        return sum(math.prod(one.shape) for one in tensors)
+
+    @property
     def elements(self) -> int:
         """What a run of it costs."""
         each = self.computed + sum(math.prod(one.shape) for one in self.given.values())

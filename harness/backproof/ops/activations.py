@@ -54,6 +54,7 @@ class Activate(Op, frozen=True, kw_only=True):
         ),
     ] = None
 
+    frequency: ClassVar = 20
     inputs: ClassVar = {"x": Tensor(ANY, exact=True)}
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY
@@ -80,6 +81,7 @@ class Softmax(Op, frozen=True, kw_only=True):
     axis: Annotated[int, doc("The axis of the sums. A negative one counts from the end.")] = -1
     log: Annotated[bool, doc("Give the logarithm.")] = False
 
+    frequency: ClassVar = 4
     inputs: ClassVar = {"x": Tensor(ANY, maskable=True)}
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY

@@ -117,6 +117,7 @@ class Conv(Window, frozen=True, kw_only=True):
         Literal["zeros", "reflect", "replicate", "circular"], doc("What the padding holds.")
     ] = "zeros"
 
+    frequency: ClassVar = 4
     weights: ClassVar = {
         "kernel": Tensor(("...", "channels / groups", "filters")),
         "bias": Tensor(("filters",)),

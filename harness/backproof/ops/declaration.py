@@ -102,6 +102,8 @@ class Op(Options, frozen=True):
     """For each input that can be carried over, the previous step's output that fills it."""
     multiplies: ClassVar[bool] = False
     """Whether it has matrix products, which hardware may compute at a lower precision."""
+    frequency: ClassVar[int] = 1
+    """How often a search puts it beside another op: as often as compilers meet it there."""
     may_be_empty: ClassVar[tuple[str, ...]] = ("batch",)
     """The axes of its inputs that may have the size 0."""
 

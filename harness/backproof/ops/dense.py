@@ -18,6 +18,7 @@ class Dense(Op, frozen=True, kw_only=True):
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
+    frequency: ClassVar[int] = 10
     inputs: ClassVar = {"x": Tensor(("...", "features"))}
     weights: ClassVar = {"kernel": Tensor(("features", "units")), "bias": Tensor(("units",))}
     multiplies: ClassVar = True
@@ -38,6 +39,7 @@ class WeightNormDense(Dense, frozen=True):
     kernel[:, u] = gain[u] * direction[:, u] / norm(direction[:, u])
     """
 
+    frequency: ClassVar = 1
     weights: ClassVar = {
         "direction": Tensor(("features", "units")),
         "gain": Tensor(("units",)),

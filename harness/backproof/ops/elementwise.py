@@ -46,6 +46,7 @@ class Unary(Op, frozen=True, kw_only=True):
         ),
     ] = None
 
+    frequency: ClassVar = 5
     inputs: ClassVar = {"x": Tensor(ANY)}
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY
@@ -80,6 +81,7 @@ class Binary(Op, frozen=True, kw_only=True):
         Literal["add", "subtract", "multiply", "divide", "power"], doc("Applied to each pair.")
     ]
 
+    frequency: ClassVar = 8
     inputs: ClassVar = dict.fromkeys(("x", "other"), Tensor(ANY, broadcasts=True))
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY
@@ -98,6 +100,7 @@ class Matmul(Op, frozen=True):
     y = x @ other
     """
 
+    frequency: ClassVar = 3
     inputs: ClassVar = {
         "x": Tensor(("...", "rows", "inner"), broadcasts=True),
         "other": Tensor(("...", "inner", "columns"), broadcasts=True),
@@ -135,6 +138,7 @@ class Reduce(Op, frozen=True, kw_only=True):
         ),
     ] = "shared"
 
+    frequency: ClassVar = 4
     inputs: ClassVar = {"x": Tensor(ANY, exact=True)}
     outputs: ClassVar = {"y": Tensor(ANY, note="as `x`, less the reduced axes")}
     may_be_empty: ClassVar = ANY

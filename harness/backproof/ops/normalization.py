@@ -50,6 +50,7 @@ class LayerNorm(SampleNorm, frozen=True, kw_only=True):
         tuple[int, ...], doc("Axes of `x`. A negative one counts from the end.", min_length=1)
     ] = (-1,)
 
+    frequency: ClassVar = 3
     inputs: ClassVar = {"x": Tensor(("...", "features"))}
     weights: ClassVar = dict.fromkeys(
         ("scale", "bias"), Tensor(("features",), note="or the axes in `axis`")
@@ -164,6 +165,7 @@ class BatchNorm(Norm, frozen=True, kw_only=True):
     ] = False
     channels_first: ChannelsFirst = False
 
+    frequency: ClassVar = 4
     inputs: ClassVar = {"x": _IMAGE, "running_mean": _RUNNING, "running_variance": _RUNNING}
     weights: ClassVar = {"scale": _CHANNELS, "bias": _CHANNELS}
     outputs: ClassVar = {"y": _IMAGE, "next_mean": _NEXT, "next_variance": _NEXT}

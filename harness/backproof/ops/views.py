@@ -20,6 +20,7 @@ class Slice(Op, frozen=True, kw_only=True):
     stop: Annotated[int | None, doc("The position at which to stop, which is not taken.")] = None
     step: Annotated[int, doc("A negative one goes backwards.")] = 1
 
+    frequency: ClassVar = 3
     inputs: ClassVar = {"x": Tensor(ANY)}
     outputs: ClassVar = {"y": Tensor(ANY, note="as `x` but on the sliced axis")}
     may_be_empty: ClassVar = ANY
@@ -50,6 +51,7 @@ class Transpose(Op, frozen=True, kw_only=True):
         doc("Each axis of `x` once.", range(4), min_length=1),
     ]
 
+    frequency: ClassVar = 10
     inputs: ClassVar = {"x": Tensor(ANY)}
     outputs: ClassVar = {"y": Tensor(ANY, note="as `x`, permuted")}
     may_be_empty: ClassVar = ANY

@@ -22,6 +22,7 @@ class Dropout(Op, frozen=True, kw_only=True):
         doc("Axes along which the mask is the same.", range(3)),
     ] = ()
 
+    frequency: ClassVar = 4
     inputs: ClassVar = {
         "x": Tensor(ANY),
         "mask": Tensor(ANY, "mask", note="as `x` but 1 on shared axes"),
@@ -61,6 +62,7 @@ class Add(Op, frozen=True):
     y = x + other
     """
 
+    frequency: ClassVar = 6
     inputs: ClassVar = {"x": Tensor(ANY), "other": Tensor(ANY)}
     outputs: ClassVar = {"y": Tensor(ANY)}
     may_be_empty: ClassVar = ANY

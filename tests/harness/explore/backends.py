@@ -19,7 +19,7 @@ def dense_features(case):
 
 
 class Spoiling(NumpyBackend):
-    part = "output/y"
+    part = "dense/output/y"
 
     def wrong(self, case, step):
         raise NotImplementedError
@@ -36,9 +36,11 @@ class Remainder(Spoiling):
 
 
 class TwoBugs(Spoiling):
+    part = "softmax/output/y"
+
     def wrong(self, case, step):
-        options = next(node.options for node in case.nodes if node.name == "softmax")
-        return (options["log"] and step == 2) or "softmax/input/x" in case.strides
+        log = any(node.options["log"] for node in case.nodes if node.name == "softmax")
+        return (log and step == 2) or case.strides.get("softmax/input/x") == "transposed"
 
 
 class Overflowing(NumpyBackend):
@@ -83,7 +85,7 @@ class Flash(NumpyBackend):
     def run(self, case, dtype):
         (node, *others) = case.nodes
         query, value = (shape(case, f"attention/input/{name}") for name in ("query", "value"))
-        heads = node.options.get("heads", 1)
+        heads = node.options.get("heads") or 1
         for broken, reason in (
             (others, "one node at a time"),
             (not node.options.get("causal"), "only causal attention"),

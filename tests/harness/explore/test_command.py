@@ -51,12 +51,12 @@ def test_jobs_and_shards_draw_the_same_cases(explore, cli):
 
 @pytest.mark.parametrize(("backend", "status"), [("Crashing", "crash"), ("Hanging", "timeout")])
 def test_a_crash_or_a_hang_is_a_finding_and_is_shrunk(explore, backend, status):
-    plain = ["features=1..9", "units=1..2", "axes=[]", "data=none", "steps=1", "after=none"]
+    plain = ["features=1..9", "units=1..2", "axes=[]", "data=none", "steps=1", "before=none"]
     where = [word for text in plain for word in ("--where", text)]
     done = explore(backend, "dense", "--cases", 6, "--timeout", 2, *where)
     (finding,) = done.report["findings"]
     assert done.returncode == 1 and finding["title"].startswith(status)
-    assert "units=1, axes=[], features=5;" in finding["when"]
+    assert "units=1, bias=false, axes=[], features=5," in finding["when"]
 
 
 def test_a_search_that_compares_nothing_has_no_verdict(explore):

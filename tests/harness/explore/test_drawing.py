@@ -107,7 +107,7 @@ def test_a_limit_that_cannot_hold_names_its_cause(where, cause):
         ("softmax", {"axes": (3, 1)}, Unfit.BLUNT),
         (
             "unary",
-            {"function": "exp", "axes": (9,), "data": "large", "magnitude": 3},
+            {"function": "exp", "axes": (9,), "data": "high", "magnitude": 4},
             Unfit.UNSTABLE,
         ),
         ("unary", {"function": "abs", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),

@@ -23,16 +23,15 @@ def test_the_reference_passes_every_op_in_every_dtype(search):
 
 def test_a_bug_at_one_remainder_is_shrunk_and_its_boundary_told(search):
     (finding,) = search("Remainder", "dense", cases=400).findings
-    assert "shrunk to units=1, axes=[], features=23;" in finding.when
+    assert "shrunk to units=1, bias=false, axes=[], features=23, inference=all;" in finding.when
     assert "passes at features=22, 24, 25 and 31, and fails at 23, 55 and 87" in finding.when
     assert "1.5" in finding.what
 
 
 def test_two_bugs_with_one_symptom_are_two_findings(search):
     report = search("TwoBugs", "softmax", cases=120)
-    strided, late = (finding.when for finding in report.findings)
-    assert "layout=" in strided and "log" not in strided
-    assert "log=true" in late and "steps=3" in late
+    needs = sorted(finding.when.splitlines()[0] for finding in report.findings)
+    assert needs == ["needs layout=transposed", "needs log=true and steps=3"]
     assert sum(len(finding.results) for finding in report.findings) == len(report.failures)
     assert len(report.results) == 120
 
