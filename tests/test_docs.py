@@ -42,7 +42,16 @@ def follow(name, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["backends.md", "cases.md", "ci.md", "page.md", "exchange.md", "importing.md", "optimizers.md"],
+    [
+        "explore.md",
+        "backends.md",
+        "cases.md",
+        "ci.md",
+        "page.md",
+        "exchange.md",
+        "importing.md",
+        "optimizers.md",
+    ],
 )
 def test_the_commands_of_a_page_succeed(tmp_path, name):
     follow(name, tmp_path)
