@@ -48,7 +48,9 @@ def hunt(name):
     bug = BUGS[name]
     search = Search(seed=0, cases=DRAWS, ops=(bug.op,), dtypes=("float32",))
     backend = "benchmarks.planted_triggers:PlantedBackend"
-    settings = Settings(backend=backend, options={"bug": name}, in_process=True)
+    settings = Settings(
+        backend=backend, options={"bug": name}, in_process=True, diagnosis_seconds=0
+    )
     with tempfile.TemporaryDirectory() as folder:
         report = Exploration(search, settings, Path(folder)).execute()
         suite = Suite(Path(folder))

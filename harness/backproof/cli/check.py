@@ -40,12 +40,7 @@ def _is_glob(word: str) -> bool:
 )
 @click.option("--coverage", is_flag=True, help="Say what ran, and which known faults it misses.")
 @shared.workers
-@click.option(
-    "--diagnosis-seconds",
-    type=shared.Amount(0, 1e6),
-    metavar="SECONDS",
-    help="For finding the causes of failures.  [default: 15]",
-)
+@shared.diagnosis_seconds
 @click.option("--k", type=shared.Amount(min=0), help="Override K in the tolerance rule.")
 @click.option("--rtol", type=shared.Amount(min=0), help="Use a plain relative tolerance instead.")
 @click.option("--atol", type=shared.Amount(min=0), help="Use a plain absolute tolerance instead.")

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 @shared.backend_options
 @output_options
 @shared.workers
+@shared.diagnosis_seconds
 def explore(
     backend: str,
     ops: tuple[str, ...],
@@ -51,6 +52,7 @@ def explore(
     jobs: int,
     timeout: float | None,
     in_process: bool,
+    diagnosis_seconds: float | None,
     verbose: bool,
     **files: Path | None,
 ) -> None:
@@ -74,6 +76,7 @@ def explore(
         jobs=jobs,
         timeout=timeout,
         in_process=in_process,
+        diagnosis_seconds=diagnosis_seconds,
     )
     search = Search(seed=seed, cases=cases, ops=ops, dtypes=dtypes, where=where)
     # A backend in this process may change the working directory.

@@ -101,3 +101,9 @@ backend_options = click.option(
     callback=_pairs,
     help="Passed to the backend's constructor. Repeatable.",
 )
+diagnosis_seconds = click.option(
+    "--diagnosis-seconds",
+    type=Amount(0, 1e6),
+    metavar="SECONDS",
+    help="For finding the causes of failures.  [default: 15]",
+)

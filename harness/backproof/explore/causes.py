@@ -92,6 +92,7 @@ class Grouping:
                 return
         self._describe(cause)
         self._lighten(cause)
+        self._confirm(cause)
         # One that needs less explains those that were found before it.
         for known in [known for known in self.causes if cause.covers(known.smallest)]:
             if cause.needs or not cause.boundaries:
@@ -169,6 +170,15 @@ class Grouping:
                 if other and other.outline.given_elements < draft.outline.given_elements:
                     self._extend(cause, other)
 
+    def _confirm(self, cause: Cause) -> None:
+        """End the trail with a failure that stands up to fresh noise, as its first has."""
+        while cause.trail[1:]:
+            draft, _, answer, _ = cause.trail.pop()
+            with suppress(Unfit):
+                if (verdict := self.trier.judge(draft).verdict(answer)).result.blocks:
+                    cause.trail.append(verdict)
+                    return
+
     def _keep(
         self, cause: Cause, values: Values, dtype: str | None = None, seeds: int = 1
     ) -> bool | None:
@@ -203,7 +213,7 @@ class Grouping:
             judge, answer = self.trier.judge(draft), self.trier.ask(draft)
             self._trials += 1
             self._hangs += answer.status == "timeout"
-            return judge.verdict(answer)
+            return judge.verdict(answer, hasty=True)
         except Unfit:
             return None
 

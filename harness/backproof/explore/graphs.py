@@ -23,7 +23,7 @@ _LABELS = {"signed": "signed", "positive": "bounded", "one_hot": "one_hot"}
 
 def draw_graph(picker: Picker, kind: str, half: bool) -> Outline:
     nodes = _nodes(picker, kind)
-    count = picker.number("steps", _steps, 0.35, 1)
+    count = picker.number("steps", _steps, 0.4, 1)
     other = _varied(picker, kind, nodes) if count > 1 else nodes
     weights = {k: v for n in nodes for k, v in qualify(n.given_weights(), n.name, "weight").items()}
     ports = [(n.op.inputs[port].kind, port in n.sources) for n in nodes for port in n.op.carries]
@@ -131,8 +131,10 @@ def _varied(picker: Picker, kind: str, nodes: list[Drawn]) -> list[Drawn]:
     sizes = [k for k, v in picker.offered.items() if v.is_size and not picker.limits.on(k)]
     sizes = [k for k in sizes if k not in picker.limits.equal and picker.picked[k] != ()]
 
+    wanted = picker.dice is not None and picker.dice.chance(0.4)
+
     def once() -> list[Drawn]:
-        if not (name := picker.among("varying", sizes, 0.3)):
+        if not (name := picker.among("varying", sizes, wanted)):
             return nodes
         size, old = picker.size("varied"), picker.picked[name]
         given = picker.values | {name: (size, *old[1:]) if isinstance(old, tuple) else size}
@@ -154,7 +156,7 @@ def _step(
         carried = {
             port
             for port in node.op.carries
-            if (number if node.op.inputs[port].kind == "state" else step.carry)
+            if (step.carry if node.op.inputs[port].kind != "state" else number and _runs_on(picker))
         }
         inputs = {k: v for k, v in node.given_inputs().items() if k not in carried}
         tensors |= qualify(inputs, node.name, "input")
@@ -168,3 +170,8 @@ def _step(
             kind = _LABELS[LOSSES[loss].label]
             tensors["label"] = Given(last.shapes.outputs["y"], kind)  # type: ignore[arg-type]
     return tensors
+
+
+def _runs_on(picker: Picker) -> bool:
+    """Whether a state that is always carried is left so, and not given anew in each step."""
+    return not picker.flag("reloaded", 0.3)

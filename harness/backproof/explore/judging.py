@@ -4,6 +4,7 @@ More runs can only widen a tolerance. So what passes by two of them passes by al
 failure needs the rest.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,26 +16,30 @@ from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
 from backproof.explore.drafts import Draft
 from backproof.generate.calibration import calibrate, instability, measure_scales
+from backproof.generate.drawing import seed_of, uniform
 from backproof.generate.element_scales import with_element_scales
-from backproof.generate.noise import Jittered, NoisyArithmetic
+from backproof.generate.noise import Jittered, NoisyArithmetic, exact_inputs
 from backproof.generate.runs import NumpyRuns, Purpose, Steps, steps_of
 from backproof.interface.backend import Scope
 from backproof.interface.replay import Replay, replay
 from backproof.judge.comparison import judge
 from backproof.judge.precision import at_precision
 from backproof.judge.sharpness import role_sharpness
+from backproof.model.case import map_arrays
 from backproof.model.golden import Golden
 from backproof.model.gradients import is_unstarted
 from backproof.model.plan import Survey
 from backproof.results.case import Result
 from backproof.system.errors import Refused
-from backproof.tensors.arrays import Array
+from backproof.tensors.arrays import Array, is_integer
 from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import unmastered
 
 MARGIN = 2
 """By fresh noise, a failure must be this far over its tolerance. The largest of a few noisy runs
 is an estimate, and among millions of elements some right ones exceed it."""
+GROSS = 200
+NUDGE = 2.0**-44
 FRESH = 1000
 """Is added to a run's number, for other noise than the golden's."""
 
@@ -113,18 +118,22 @@ class Judge:
         self._first = self._golden()
 
     @np.errstate(all="ignore")
-    def verdict(self, done: Replay) -> Verdict:
+    def verdict(self, done: Replay, *, hasty: bool = False) -> Verdict:
+        """A `hasty` one takes a gross failure for certain."""
         golden = self._first
         result = judge(golden, done, self.dtype, self.scope)
         for self._runs.count in (6, 16) if result.divergence else ():
             golden = self._golden()
-            if not (result := judge(golden, done, self.dtype, self.scope)).divergence:
-                break
+            result = judge(golden, done, self.dtype, self.scope)
+            if not result.divergence or (hasty and (result.worst or math.inf) > GROSS):
+                return Verdict(self.draft, golden, done, result)
         if result.divergence:
             self._runs.offset = FRESH
             again = judge(self._golden(), done, self.dtype, self.scope)
             if again.worst is not None and again.worst < MARGIN:
                 raise Unfit(Unfit.UNCONFIRMED)
+            if self.dtype == "float64" and _is_chaotic(golden):
+                raise Unfit(Unfit.UNSTABLE)
         return Verdict(self.draft, golden, done, result)
 
     def _golden(self) -> Golden:
@@ -147,6 +156,22 @@ class Judge:
 def _require_sharp(golden: Golden, dtype: str) -> None:
     if not min(role_sharpness(golden, dtype).values()) > 1:
         raise Unfit(Unfit.BLUNT)
+
+
+def _is_chaotic(golden: Golden) -> bool:
+    """Whether it magnifies errors more than float32's noise can show, which saturates."""
+
+    def nudged(name: str, value: Array) -> Array:
+        error = NUDGE * (2 * uniform(seed_of(name), value.shape) - 1)
+        return value if is_integer(value) or name in fixed else value * (1 + error)
+
+    fixed = exact_inputs(golden.case)
+    steps = steps_of(replay(NumpyBackend(), map_arrays(golden.case, nudged), "float64"))
+    return any(
+        abs(steps[number][unmastered(name)] - value).max() > 8 * NUDGE * golden.scales[number][name]
+        for number, tensors in golden.expected.items()
+        for name, value in tensors.items()
+    )
 
 
 def _expected(draft: Draft) -> Steps:

@@ -131,11 +131,13 @@ class Exploration:
                 yield from grouping.causes
 
         causes = list(share(by_symptom.values(), sessions, group))
+        seconds = self.settings.diagnosis_seconds
+        seconds = SECONDS if seconds is None else seconds
         results = {result.key: result for result in self.results}
         for cause in sorted(causes, key=lambda cause: (-len(cause.others), _size(cause.smallest))):
             if self.out:
                 save(cause, self.out)
-            finding, failures = finding_of(cause, sessions[0], SECONDS / len(causes))
+            finding, failures = finding_of(cause, sessions[0], seconds / len(causes))
             del results[cause.trail[0].result.key]
             results |= {result.key: result for result in failures}
             self._findings.append(finding)

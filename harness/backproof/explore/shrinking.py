@@ -31,7 +31,7 @@ def shrink(values: Values, fails: Fails, kept: Callable[[], Values] | None = Non
                     waiting = candidates(values)
         return values != start
 
-    passes = (_fewer_choices, _least_sizes, _fewer_axes, _smaller_sizes, _smaller_pairs, _scan)
+    passes = (_least_sizes, _fewer_choices, _fewer_axes, _smaller_sizes, _smaller_pairs, _scan)
     while any(map(improve, passes)):
         pass
     return values

@@ -45,6 +45,9 @@ class NoisyArithmetic(Arithmetic):
             error = chunk_sums(*terms, power=2) / 4 * (self.eps / EPS["float32"])
         return x + error * self._fast_error(x)
 
+    def cancelling(self, x: Array, term: Array) -> Array:
+        return np.where(4 * abs(x) < abs(term), x + term * (self.eps / 2 * self.direction), x)
+
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         """Every other run rounds twice, as unfused kernels do. In a long run that drifts."""
         if self.direction > 0 or not isinstance(old, np.ndarray):
@@ -84,6 +87,9 @@ class NoisyArithmetic(Arithmetic):
         """Off by up to half an ulp more, which `1 - beta^t` magnifies."""
         error = self.random.uniform(-0.25, 0.25) * EPS["float32"] if exponent > 1 else 0
         return super().power(base, exponent) * (1 + error)
+
+    def near_one(self, beta: float) -> float:
+        return beta + (beta > 15 / 16) * self.direction * EPS["float32"] / 4
 
     def sign(self, z: Array) -> Array:
         """Shifts `z` an ulp up in some runs and down in others, to try both sides of a kink."""

@@ -20,7 +20,9 @@ def search():
 
     def run(backend, *ops, cases=100, seed=0, where=(), dtypes=("float32",), options=None):
         asked = Search(seed=seed, cases=cases, ops=ops, dtypes=dtypes, where=where)
-        settings = Settings(backend=named(backend), options=options or {}, in_process=True)
+        settings = Settings(
+            backend=named(backend), options=options or {}, in_process=True, diagnosis_seconds=1
+        )
         return Exploration(asked, settings, None).execute()
 
     return run

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from backproof import load_backend
 from backproof.backends.numpy import NumpyBackend
 from backproof.explore.dice import Dice
 from backproof.explore.drafts import Subject, draw
@@ -62,6 +63,21 @@ def test_a_failure_must_stand_up_to_fresh_noise(times, outcome):
         assert Judge(draft).verdict(done).result.status == outcome
     except Unfit as unfit:
         assert str(unfit) == outcome
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("sgd", {"weight_decay": 2.0, "learning_rate": 0.5, "rescale": 2.0**-10}),
+        ("adafactor", {"epsilon": 1e-8, "initial_step": 17583}),
+    ],
+)
+def test_cancellation_in_a_right_optimizer_is_no_failure(kind, values):
+    """optax subtracts a rounded decay, and rounds a rate that is nearly 1."""
+    draft = draw(Subject(kind, "float32", Limits()), Dice(), values | {"axes": (9,)}, plain=True)
+    done = replay(load_backend("jax"), draft.case, "float32")
+    assert Judge(draft).verdict(done).result.status == "pass"
 
 
 @pytest.mark.parametrize("reasons", ["told", "untold"])

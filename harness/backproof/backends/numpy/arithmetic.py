@@ -52,6 +52,10 @@ class Arithmetic:
         """
         return x
 
+    def cancelling(self, x: Array, term: Array) -> Array:
+        """`x`, which is a difference with `term`. Where it is far smaller, `term`'s error shows."""
+        return x
+
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         return self.round(decay * old + new)
 
@@ -88,6 +92,10 @@ class Arithmetic:
 
     def power(self, base: float, exponent: int) -> float:
         return float(self.working.type(base**exponent))
+
+    def near_one(self, beta: float) -> float:
+        """A computed decay rate, whose rounding `1 - beta` magnifies."""
+        return beta
 
     def sign(self, z: Array) -> Array:
         """Every branch on a sign, as in ReLU, comes here, so that noisy runs can perturb it."""

@@ -67,7 +67,7 @@ class Adafactor(NumpyUpdater[matrix_optimizers.Adafactor]):
         return float(1 - self.t**-self.rule.decay_exponent)
 
     def variance(self, g: Array, slots: Tensors, fp: Arithmetic) -> Array:
-        epsilon, beta = self.rule.epsilon, self.beta()
+        epsilon, beta = self.rule.epsilon, fp.near_one(self.beta())
         added, floor = (epsilon, 0) if self.rule.epsilon_placement == "added" else (0, epsilon)
         s = fp.round(g * g + added)
         if axes := self.rule.factored(g.shape):

@@ -98,8 +98,8 @@ class NumpyUpdater(Updater, Generic[R]):
         slots = {name: fp.load(value) for name, value in parts.items()}
         w = slots.pop("weight")
         w = slots.pop("master", w)
-        w, g = self.decay(w, g, lr)
-        w = self.apply(fp.round(w), fp.round(g), slots, lr, fp)
+        decayed, g = self.decay(w, g, lr)
+        w = self.apply(fp.round(fp.cancelling(decayed, w)), fp.round(g), slots, lr, fp)
         new = {name: fp.store(value) for name, value in slots.items()}
         if "master" in parts:
             new["master"] = fp.store(w)
