@@ -46,7 +46,7 @@ def backends(write):
 def test_a_failure_is_located_and_its_rerun_command_reruns_it(check, suite, copy_goldens):
     folder = copy_goldens(CASE, OTHER, to="my goldens")
     settings = ["--goldens", folder, "--option", "by=0.25", "--k", "64", "--dtype", "float64"]
-    done = check("my backends.py:Off", *settings)
+    done = check("my backends.py:Off", *settings, "--diagnosis-seconds", "1")
     assert done.returncode == 1
     assert f"FAIL {CASE} float64" in done.stdout
     assert re.search(r"^model +0 +1\s+optimizer +1 +0 ", done.stdout, re.MULTILINE)

@@ -11,7 +11,7 @@ from backproof.backends.numpy import NumpyBackend, activations, normalization, o
 from backproof.backends.numpy.layer import altered
 from backproof.diagnosis import budget, findings
 from backproof.diagnosis.evidence import Evidence
-from backproof.diagnosis.search import trials
+from backproof.diagnosis.search import candidates, explaining, trials
 from backproof.diagnosis.search.candidates import Probe
 from backproof.diagnosis.search.change import Change, Hypothesis
 from backproof.diagnosis.search.trial import Fit
@@ -97,6 +97,21 @@ def test_ops_that_share_the_code_are_named_only_if_they_have_the_bug(found):
 
     (finding,) = found(with_op(layer_norm=Detached, group_norm=Groups), "*_norm/basic", "rms_norm")
     assert finding.title == "the backward pass is wrong in group_norm, layer_norm"
+
+
+def test_searches_that_take_turns_explain_each_failure_once(found, monkeypatch):
+    class Both(NumpyBackend):
+        def run(self, case, dtype):
+            odd = Editing("weight/", lambda w, case: w * np.nan)
+            usual = Reading(lambda rule: {"beta1": 0.0})
+            return (odd if case.id.endswith("-l2") else usual).run(case, dtype)
+
+    monkeypatch.setattr(explaining, "TURN", 0)
+    monkeypatch.setattr(candidates, "ROUNDS", 1)
+    all_found = found(Both(), "optimizer/adam-resc*", "optimizer/adamax-res*")
+    keys = [key for finding in all_found for key in finding.results]
+    assert len(keys) == len(set(keys))
+    assert len([finding for finding in all_found if finding.why]) == 1
 
 
 def test_a_forward_bug_takes_the_failures_that_show_only_in_gradients(found):

@@ -95,16 +95,23 @@ class Explaining:
         every = [f for f in self.evidence.failures if (f.phase, f.subject) == place]
         precise = set(most_precise(every))
         while failures := [f for f in self._at(place) if f in precise]:
-            jury, grace = evenly(failures, CONFIRMATIONS), GRACE
+            jury, grace, overtaken = evenly(failures, CONFIRMATIONS), GRACE, False
+            if len(jury) < 3 and sum(map(_wrong_elements, jury)) < 2:
+                return  # Too little to tell a change by.
             for trial, hypotheses in self._rounds(jury):
                 yield from self._round(place, trial, hypotheses, jury)
+                if overtaken := not set(jury) <= set(self.left):  # by another op's explanation
+                    break
                 if best := self.best.get(place):
                     grace -= bool(best.against and not best.left)
                     if best.complete or grace < 0:
                         break
                     if best.consistent and not self.budget.until(SETTLING):
                         break
-            if not (best := self.best.pop(place, None)) or not best.consistent:
+            best = self.best.pop(place, None)
+            if overtaken:
+                continue
+            if not (best and best.consistent):
                 return
             self._adopt(best)
 
@@ -233,6 +240,16 @@ class Explaining:
 
 def _blank(phase: Phase, subject: str) -> Hypothesis:
     return Hypothesis(Change(), phase, frozenset([subject]))
+
+
+def _wrong_elements(failure: Failure) -> int:
+    """Those of the first wrong step."""
+    assert failure.first is not None
+    return sum(
+        target.count_over(1, actual)
+        for target, actual in failure.given
+        if target.step == failure.first[0].step and actual.shape == target.expected.shape
+    )
 
 
 def _is_blurred(failure: Failure, fit: Fit) -> bool:
