@@ -70,7 +70,9 @@ def test_a_failure_is_located_and_its_rerun_command_reruns_it(check, suite, copy
 
 
 def test_the_json_contract(check):
-    done = check("my backends.py:Off", CASE, OTHER, "--option=by=nan", "--dtype=all")
+    done = check(
+        "my backends.py:Off", CASE, OTHER, "--option=by=nan", "--dtype=all", "--diagnosis-seconds=1"
+    )
     report = done.report
     assert (report["format"], report["backend"]) == (1, "my backends.py:Off")
     assert (report["scope"], report["tolerance"]) == ("training", {})

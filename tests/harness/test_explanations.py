@@ -103,12 +103,12 @@ def test_searches_that_take_turns_explain_each_failure_once(found, monkeypatch):
     class Both(NumpyBackend):
         def run(self, case, dtype):
             odd = Editing("weight/", lambda w, case: w * np.nan)
-            usual = Reading(lambda rule: {"beta1": 0.0})
-            return (odd if case.id.endswith("-l2") else usual).run(case, dtype)
+            usual = Reading(lambda rule: {"rescale": 1.0})
+            return (odd if case.id.endswith("-resume") else usual).run(case, dtype)
 
     monkeypatch.setattr(explaining, "TURN", 0)
     monkeypatch.setattr(candidates, "ROUNDS", 1)
-    all_found = found(Both(), "optimizer/adam-resc*", "optimizer/adamax-res*")
+    all_found = found(Both(), "optimizer/adam-res*", "optimizer/adamax-res*")
     keys = [key for finding in all_found for key in finding.results]
     assert len(keys) == len(set(keys))
     assert len([finding for finding in all_found if finding.why]) == 1
