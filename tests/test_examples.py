@@ -221,5 +221,13 @@ def test_mlx_meets_its_baseline(check):
     }
 
 
+def test_mlx_declines_groups_in_three_dimensions(cli):
+    pins = ("kernel_size=[1,1,1]", "groups=2", "padding=valid", "activation=linear")
+    limits = [word for pin in pins for word in ("--where", pin)]
+    done = cli("explore", f"{EXAMPLES / 'mlx/backend.py'}:Mlx", "conv", "--cases", 2, *limits)
+    assert done.returncode == 2, done.stdout
+    assert "no case was compared: 2 unsupported" in done.stdout
+
+
 def test_the_mlx_backend_has_under_80_lines():
     assert len((EXAMPLES / "mlx/backend.py").read_text().splitlines()) < 80

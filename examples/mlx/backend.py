@@ -16,8 +16,8 @@ def dense(node, training, x, kernel, bias=0):
 
 def conv(node, training, x, kernel, bias=0):
     node.require(activation=set(ACTIVATIONS), padding_mode="zeros", channels_first=False)
-    if (o := node.options)["padding"] == "same":
-        raise backproof.Unsupported("MLX has no `same` padding")
+    if (o := node.options)["padding"] == "same" or (x.ndim == 5 and o["groups"] > 1):
+        raise backproof.Unsupported("MLX has no `same` padding, and no groups in 3-D")
     padding = 0 if o["padding"] == "valid" else tuple(zip(*o["padding"], strict=True))
     kernel = mx.moveaxis(kernel, -1, 0)  # MLX has the filters first.
     y = mx.conv_general(x, kernel, o["strides"], padding, o["dilation"], groups=o["groups"])

@@ -42,3 +42,12 @@ def test_merged_claims_only_cases_that_reach_its_kernel(check):
     cases = ("lstm/basic", "optimizer/sgd", "optimizer/multi-momentum-plain")
     results = check("paddle-merged", *cases, "--jobs", 1).report["results"]
     assert [r["case"] for r in results if r["status"] != "unsupported"] == [cases[-1]]
+
+
+@pytest.mark.parametrize("name", ["paddle", "paddle-static"])
+def test_a_sparse_gradient_that_is_no_matrix_is_declined(cli, name):
+    pins = ("sparse=params/weight/w0", "axes=[3,2,2]", "weights=1", "momentum=0")
+    limits = [word for pin in pins for word in ("--where", pin)]
+    done = cli("explore", name, "sgd", "--cases", 2, "--jobs", 1, *limits)
+    assert done.returncode == 2, done.stdout
+    assert "no case was compared: 2 unsupported" in done.stdout

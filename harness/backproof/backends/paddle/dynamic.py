@@ -8,7 +8,7 @@ import paddle
 
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module
-from backproof.backends.paddle.optimizers import PaddleUpdater
+from backproof.backends.paddle.optimizers import PaddleUpdater, require_table
 from backproof.interface.op_backend import Layer
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported
@@ -33,7 +33,7 @@ def _gradient(leaf: Any) -> Any:
 
 def _set_gradient(parameter: Any, gradient: Gradient) -> None:
     if isinstance(gradient, SparseRows):
-        # Only the backward pass of a look-up makes a sparse gradient.
+        require_table(gradient)
         parameter.clear_gradient(set_to_zero=False)
         rows = paddle.nn.functional.embedding(_tensor(gradient.rows), parameter, sparse=True)
         rows.backward(_tensor(gradient.values))

@@ -12,7 +12,7 @@ from backproof.model.options import rule_of
 from backproof.model.spec import Optimizer
 from backproof.ops import optimizers
 from backproof.system.errors import Unsupported
-from backproof.tensors.arrays import Array, Tensors
+from backproof.tensors.arrays import Array, SparseRows, Tensors
 
 
 class Recipe(NamedTuple):
@@ -51,6 +51,12 @@ class PaddleUpdater(Updater):
         self.dtype = next(iter(state.values()))["weight"].dtype.name
         self.rule: optimizers.Rule = rule_of(optimizer)
         self.recipe = _recipe(optimizer.kind, self.rule, self.dtype)
+
+
+def require_table(gradient: SparseRows) -> None:
+    """Only the backward pass of a look-up makes a sparse gradient."""
+    if len(gradient.shape) != 2:
+        raise Unsupported("Paddle has sparse gradients only for an embedding's table, a matrix")
 
 
 def _recipe(kind: str, rule: optimizers.Rule, dtype: str) -> Recipe:

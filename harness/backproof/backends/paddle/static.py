@@ -13,7 +13,7 @@ import paddle
 
 from backproof.backends.paddle.modes import mode
 from backproof.backends.paddle.module import Module, Values
-from backproof.backends.paddle.optimizers import PaddleUpdater
+from backproof.backends.paddle.optimizers import PaddleUpdater, require_table
 from backproof.interface.op_backend import Layer
 from backproof.model.spec import Node, Optimizer
 from backproof.system.errors import Unsupported
@@ -132,7 +132,7 @@ def _feed(gradients: Sequence[Gradient]) -> Tensors:
 def _declare_gradient(number: int, parameter: Any, gradient: Gradient) -> Any:
     if not isinstance(gradient, SparseRows):
         return paddle.static.data(f"gradient_{number}", gradient.shape, parameter.dtype)
-    # Only the backward pass of a look-up makes a sparse gradient.
+    require_table(gradient)
     rows = paddle.static.data(f"rows_{number}", [-1], "int64")
     values = paddle.static.data(f"gradient_{number}", [-1, *gradient.shape[1:]], parameter.dtype)
     found = paddle.nn.functional.embedding(rows, parameter, sparse=True)
