@@ -9,7 +9,7 @@ from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.findings import diagnose
 from backproof.diagnosis.location import where
 from backproof.diagnosis.mishaps import attempt
-from backproof.explore.causes import Cause, failure_of
+from backproof.explore.causes import Cause
 from backproof.explore.choices import listed, shown
 from backproof.explore.judging import Verdict, whole_golden
 from backproof.results.case import Finding, Result
@@ -42,7 +42,7 @@ def finding_of(cause: Cause, session: Session, seconds: float) -> tuple[Finding,
     finding, fault = _diagnosed(cause, session, seconds)
     first = replace(session.explain_crash(smallest.result, smallest.draft.case), diagnosis=fault)
     results = [first, *(verdict.result for verdict in cause.others)]
-    if (failure := failure_of(smallest)).first:
+    if (failure := smallest.failure).first:
         finding = replace(finding, where=attempt(where, failure))
     return replace(finding, when=_when(cause), results=[r.key for r in results]), results
 
@@ -65,7 +65,7 @@ def _diagnosed(cause: Cause, session: Session, seconds: float) -> tuple[Finding,
     """In a tiny tensor, too many bugs give the same numbers, so larger ones are studied."""
 
     def telling(verdict: Verdict) -> bool:
-        first = failure_of(verdict).first
+        first = verdict.failure.first
         return first is None or first[0].expected.size >= TELLING
 
     failures = sorted([*cause.trail, *cause.others], key=lambda one: one.draft.outline.elements)

@@ -8,7 +8,7 @@ from backproof.explore.choices import REQUIRED, Picker
 from backproof.explore.dice import Dice
 from backproof.explore.nodes import Drawn, Fit, draw_node, main_input
 from backproof.explore.options import draw_options
-from backproof.explore.outline import Given, Outline
+from backproof.explore.outline import Given, Kind, Outline
 from backproof.explore.updates import draw_rates, with_masters
 from backproof.model.spec import Optimizer, Spec, StepSpec
 from backproof.ops import LOSSES, OPS, OPTIMIZERS
@@ -18,7 +18,7 @@ from backproof.tensors.names import qualify
 
 NEIGHBOUR = 0.25
 """The chance of a node before the op, and that of one after it."""
-_LABELS = {"signed": "signed", "positive": "bounded", "one_hot": "one_hot"}
+_LABELS: dict[str, Kind] = {"signed": "signed", "positive": "bounded", "one_hot": "one_hot"}
 
 
 def draw_graph(picker: Picker, kind: str, half: bool) -> Outline:
@@ -30,26 +30,22 @@ def draw_graph(picker: Picker, kind: str, half: bool) -> Outline:
     carry = count > 1 and ("real", False) in ports and picker.flag("carry", 0.5)
     inference = picker.among("inference", ("all", "first", "last")[: 1 + 2 * (count > 1)], 0.15)
     loss = picker.among("loss", list(LOSSES), 0.06) if nodes[-1].shapes.outputs["y"] else None
-    kind_of_rule = weights and picker.among("optimizer", _plain_rules(), 0.4 if count > 1 else 0.03)
-    optimizer = None
-    if kind_of_rule:
-        rule = draw_options(picker, kind_of_rule, "optimizer.")
-        optimizer = Optimizer(kind_of_rule, asdict(rule))
+    optimizer = _optimizer(picker, 0.4 if count > 1 else 0.03) if weights else None
     accumulates = bool(weights) and count > 1 and picker.flag("accumulate", 0.15)
     rates = draw_rates(picker, count, accumulates) if optimizer else [None] * count
-
-    specs, steps = [], []
-    for number, rate in enumerate(rates):
-        infers = {"all": True, "first": not number, "last": number == count - 1}.get(inference)
-        specs.append(
-            StepSpec(
-                mode="infer" if infers else "train",
-                learning_rate=None if infers else rate,
-                carry=carry and number > 0,
-                accumulate=accumulates and not number,
-            )
+    inferring = {"all": [*range(count)], "first": [0], "last": [count - 1]}.get(inference, [])
+    specs = [
+        StepSpec(
+            mode="infer" if number in inferring else "train",
+            learning_rate=None if number in inferring else rate,
+            carry=carry and number > 0,
+            accumulate=accumulates and not number,
         )
-        steps.append(_step(picker, other if number % 2 else nodes, specs[-1], number, loss))
+        for number, rate in enumerate(rates)
+    ]
+    steps = [
+        _step(picker, other if n % 2 else nodes, spec, n, loss) for n, spec in enumerate(specs)
+    ]
     variables = [*weights, *(k for n in nodes for k in qualify(_real(n), n.name, "input"))]
     frozen = picker.among("frozen", variables, 0.12) if variables[1:] else None
     spec = Spec(
@@ -63,6 +59,11 @@ def draw_graph(picker: Picker, kind: str, half: bool) -> Outline:
     )
     initial = with_masters(picker, weights, half and bool(optimizer), spec.frozen)
     return Outline(spec, initial, steps, max(sum(n.computed for n in g) for g in (nodes, other)))
+
+
+def _optimizer(picker: Picker, chance: float) -> Optimizer | None:
+    kind = picker.among("optimizer", _plain_rules(), chance)
+    return Optimizer(kind, asdict(draw_options(picker, kind, "optimizer."))) if kind else None
 
 
 def _steps(dice: Dice) -> int:
@@ -168,7 +169,7 @@ def _step(
         tensors |= {f"{last.name}/upstream/{k}": Given(last.shapes.outputs[k]) for k in seeded}
         if loss:
             kind = _LABELS[LOSSES[loss].label]
-            tensors["label"] = Given(last.shapes.outputs["y"], kind)  # type: ignore[arg-type]
+            tensors["label"] = Given(last.shapes.outputs["y"], kind)
     return tensors
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import backproof
 from backproof.backends.numpy import NumpyBackend
 from backproof.backends.numpy.arithmetic import Arithmetic
+from backproof.diagnosis.evidence import Failure
 from backproof.explore.drafts import Draft
 from backproof.generate.calibration import calibrate, instability, measure_scales
 from backproof.generate.drawing import seed_of, uniform
@@ -31,6 +32,7 @@ from backproof.model.gradients import is_unstarted
 from backproof.model.plan import Survey
 from backproof.results.case import Result
 from backproof.system.errors import Refused
+from backproof.system.text import without_numbers
 from backproof.tensors.arrays import Array, is_integer
 from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import unmastered
@@ -58,6 +60,24 @@ class Verdict(NamedTuple):
     golden: Golden
     replay: Replay
     result: Result
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.result, self.golden, self.replay, "training")
+
+    @property
+    def symptom(self) -> tuple[str, str]:
+        """Failures are alike if the same pass of the same op goes wrong first, or by message."""
+        status, failure = self.result.status, self.failure
+        if status == "fail" and failure.first:
+            return failure.phase, failure.subject
+        gist = without_numbers(self.result.message.partition("\n")[0])[:120]
+        return status, "" if status in ("crash", "timeout") else gist
+
+    @property
+    def size(self) -> tuple[bool, int, str]:
+        """Sorts the easiest to study first."""
+        return self.result.dtype != "float32", self.draft.outline.elements, self.result.case
 
 
 @dataclass(frozen=True, eq=False)

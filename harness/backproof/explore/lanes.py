@@ -15,7 +15,7 @@ from backproof.model.features import missing_features
 from backproof.runner.session import Session
 
 REDRAWS = 50
-MOST_HANGS, MOST_REBUFFS = 3, 2
+MOST_FAILURES, MOST_HANGS, MOST_REBUFFS = 100, 3, 2
 DECLINED = "declined"
 
 
@@ -41,10 +41,10 @@ class Lane:
     numbers: Iterator[int] = field(default_factory=count)
     due: int = 0
     is_closed: bool = False
-    """The backend takes none of its cases, or they cannot be judged, or it keeps hanging."""
+    """The backend takes none of its cases, or they cannot be judged, or it keeps failing."""
     redrawn: Counter[str] = field(default_factory=Counter)
     _fitting: Fitting = field(default_factory=Fitting)
-    _hangs: int = 0
+    _failures: Counter[str] = field(default_factory=Counter)
     _rebuffs: int = 0
 
     def next(self, trier: Trier) -> Verdict | None:
@@ -70,9 +70,12 @@ class Lane:
             self._rebuffs += not self._fitting.knows_any
         if answer.status != "unsupported":
             self._fitting.accepted(draft)
-        self._hangs += answer.status == "timeout"
-        self.is_closed |= self._rebuffs >= MOST_REBUFFS or self._hangs >= MOST_HANGS
-        return (judge if judge.draft is draft else trier.judge(draft)).verdict(answer)
+        self.is_closed |= self._rebuffs >= MOST_REBUFFS
+        verdict = (judge if judge.draft is draft else trier.judge(draft)).verdict(answer)
+        self._failures[verdict.result.status] += verdict.result.blocks
+        self.is_closed |= self._failures.total() >= MOST_FAILURES
+        self.is_closed |= self._failures["timeout"] >= MOST_HANGS
+        return verdict
 
     def _counted(self, trier: Trier, draft: Draft) -> Replay:
         answer = trier.ask(draft)

@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from backproof.model.spec import Spec
 from backproof.tensors.arrays import Shape
+
+Kind: TypeAlias = Literal["signed", "ranged", "bounded", "index", "mask", "one_hot", "overflowed"]
 
 
 class Given(NamedTuple):
     """A tensor that the case gives, and what it may hold."""
 
     shape: Shape
-    kind: Literal["signed", "ranged", "bounded", "index", "mask", "one_hot", "overflowed"] = (
-        "signed"
-    )
+    kind: Kind = "signed"
     """A `ranged` one may be scaled out of its range, and a `bounded` one may not."""
     low: float = 0.0
     high: float = 1.0

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -12,8 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from backproof.diagnosis.findings import SECONDS
-from backproof.explore.causes import Cause, Grouping, Symptom, symptom_of
+from backproof.explore.causes import Cause
 from backproof.explore.findings import finding_of, save
+from backproof.explore.grouping import by_symptom, causes_of
 from backproof.explore.judging import Verdict
 from backproof.explore.lanes import Lane, Trier
 from backproof.explore.subjects import subjects_of
@@ -101,7 +102,7 @@ class Exploration:
         for lane in closed:
             lane.due = 0
         if spare and not open_lanes:
-            self._notes.append("no op was left to draw")
+            self._notes.append("every op is declined, or keeps failing")
         for place, lane in enumerate(open_lanes):
             lane.due += len(range(place, spare, len(open_lanes)))
         return deque(lane for lane in open_lanes if lane.due)
@@ -111,30 +112,25 @@ class Exploration:
 
     def _draw(self, session: Session, waiting: deque[Lane]) -> Iterator[Verdict]:
         while waiting and self._has_time_to_draw():
-            with suppress(IndexError):  # Another worker took the last.
+            try:
                 lane = waiting.popleft()
-                if verdict := lane.next(Trier(session)):
-                    yield verdict
-                if lane.due and not lane.is_closed:
-                    waiting.append(lane)
+            except IndexError:  # Another worker took the last.
+                return
+            if verdict := lane.next(Trier(session)):
+                yield verdict
+            if lane.due and not lane.is_closed:
+                waiting.append(lane)
 
     def _explain(self, sessions: Sequence[Session]) -> None:
-        by_symptom: dict[Symptom, list[Verdict]] = defaultdict(list)
-        for verdict in sorted(self._failures, key=_size):
-            by_symptom[symptom_of(verdict)].append(verdict)
+        def group(session: Session, symptoms: Iterator[list[Verdict]]) -> Iterator[Cause]:
+            for alike in symptoms:
+                yield from causes_of(alike, Trier(session), self.search.dtypes, self._clock.has)
 
-        def group(session: Session, alike: Iterator[list[Verdict]]) -> Iterator[Cause]:
-            for failures in alike:
-                grouping = Grouping(Trier(session), self.search.dtypes, self._clock.has)
-                for verdict in failures:
-                    grouping.add(verdict)
-                yield from grouping.causes
-
-        causes = list(share(by_symptom.values(), sessions, group))
+        causes = list(share(by_symptom(self._failures), sessions, group))
         seconds = self.settings.diagnosis_seconds
         seconds = SECONDS if seconds is None else seconds
         results = {result.key: result for result in self.results}
-        for cause in sorted(causes, key=lambda cause: (-len(cause.others), _size(cause.smallest))):
+        for cause in sorted(causes, key=lambda cause: (-len(cause.others), cause.smallest.size)):
             if self.out:
                 save(cause, self.out)
             finding, failures = finding_of(cause, sessions[0], seconds / len(causes))
@@ -164,7 +160,3 @@ class Exploration:
             findings=self._findings,
             results=sorted(self.results, key=lambda result: result.key),
         )
-
-
-def _size(verdict: Verdict) -> tuple[bool, int, str]:
-    return verdict.result.dtype != "float32", verdict.draft.outline.elements, verdict.result.case
