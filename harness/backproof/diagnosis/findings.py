@@ -26,6 +26,7 @@ from backproof.interface.replay import Replay
 from backproof.model.case import Case
 from backproof.ops import OPS
 from backproof.results.case import Finding, Result
+from backproof.system.text import without_numbers
 from backproof.tensors.dtypes import HALF
 from backproof.tensors.names import role_of
 from backproof.tensors.roles import Phase
@@ -180,7 +181,7 @@ def _general(describe: Callable[[Failure], str], failures: Sequence[Failure]) ->
     gists = {re.sub(r"\S+/\S+", "", text) for text in texts}
     if len(gists) == 1 or not texts[0]:
         return texts[0]
-    if len(set(map(_without_numbers, gists))) == 1:
+    if len(set(map(without_numbers, gists))) == 1:
         return f"{texts[0]} (in the smallest case; the number varies)"
     return f"{texts[0]} (in the smallest case)"
 
@@ -201,10 +202,6 @@ def _rounding(failures: Sequence[Failure]) -> str:
     )
 
 
-def _without_numbers(text: str) -> str:
-    return re.sub(r"0x[0-9a-f]+|-?\d[\d.e+-]*", "N", text)
-
-
 def _group(failures: Sequence[Failure], conditions: Conditions) -> Iterator[list[Failure]]:
     """By pass and op. Ops stay together if they share a relation or a trait, or are of one family
     and go wrong alike."""
@@ -218,7 +215,7 @@ def _group(failures: Sequence[Failure], conditions: Conditions) -> Iterator[list
         shared = condition and condition.traits and not condition.passed
         for subject, group in by_subject.items():
             kind = (OPS[subject].family if subject in OPS else "") or subject
-            related = _without_numbers(attempt(relation, group[0]))
+            related = without_numbers(attempt(relation, group[0]))
             likeness = role_of(group[0].tensor), related or kind
             merged[None if shared else likeness] += group
         yield from (sorted(group, key=lambda failure: failure.size) for group in merged.values())
@@ -229,7 +226,7 @@ def _by_message(evidence: Evidence, conditions: Conditions) -> Iterator[Finding]
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in sorted(evidence.others, key=lambda result: (len(result.case), result.key)):
         gist = result.message.partition("\n")[0][:200]
-        gist = "wrong values" if result.divergence else _without_numbers(gist)
+        gist = "wrong values" if result.divergence else without_numbers(gist)
         groups[result.status, gist].append(result)
     for (status, gist), group in groups.items():
         text = gist if group[0].divergence else group[0].message.partition("\n")[0][:200]
