@@ -165,3 +165,11 @@ def test_pytorch_gets_each_layout_in_both_modes_and_on_a_gpu(write):
             assert seen[: len(strides)] == strides, (options, id, seen)
     """
     run_python(write("layouts.py", SIMULATED_GPU + script))
+
+
+def test_nesterov_resumes_with_a_sparse_gradient(cli):
+    pins = ("nesterov=true", "momentum=0.5", "initial_step=1", "weights=1", "axes=[5,3]")
+    pins += ("sparse=params/weight/w0", "l2=0", "clip_value=0", "clip_norm=0", "layout=none")
+    limits = [word for pin in pins for word in ("--where", pin)]
+    done = cli("explore", "torch", "sgd", "--cases", 3, "--jobs", 1, *limits)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -48,6 +48,10 @@ class SGD(TorchUpdater):
 
     def gradient(self, name: str, given: Gradient) -> torch.Tensor:
         tensor = super().gradient(name, given)
+        velocity = self.engine.state.get(self.parameters[name], {}).get("momentum_buffer")
+        if self.rule.nesterov and velocity is not None and not velocity.is_sparse:
+            # A loaded velocity is dense, and PyTorch cannot add that to a sparse gradient.
+            return tensor.to_dense()
         half_on_cpu = tensor.dtype == torch.float16 and tensor.is_cpu
         if tensor.is_sparse and half_on_cpu and self.rule.momentum:
             raise Unsupported("PyTorch has no CPU kernel to add to a sparse float16 velocity")
