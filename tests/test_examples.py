@@ -191,13 +191,14 @@ def test_the_tensorflow_js_runner_holds_each_element_to_its_own_tolerance(cli, t
     assert (done.returncode, "0/lstm/dx/x[5] is" in done.stderr) == (1, True)
 
 
-def test_each_listed_tensorflow_js_failure_reproduces_without_backproof(tfjs):
+def test_each_tensorflow_js_finding_reproduces_without_backproof(tfjs):
     sections = (ROOT / "docs/findings.md").read_text().split("\n### ")[1:]
-    findings = dict(section.split("\n", 1) for section in sections)
+    findings = dict(section.split("\n", 1) for section in sections if "```js" in section)
     entries = read_baseline(EXAMPLES / "tfjs/baseline.toml").entries
-    for reason in {entry.reason for entry, _ in entries if entry.status != ("unsupported",)}:
-        assert reason in list(findings)
-        (code,) = re.findall(r"^```js\n(.*?)^```", findings[reason], re.DOTALL | re.MULTILINE)
+    listed = {entry.reason for entry, _ in entries if entry.status != ("unsupported",)}
+    assert listed <= findings.keys()
+    for text in findings.values():
+        (code,) = re.findall(r"^```js\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
         assert "node:assert" in code
         succeed("node", "-e", code, cwd=tfjs)
 
