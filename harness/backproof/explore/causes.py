@@ -96,10 +96,10 @@ class Cause:
     def _alone(self, node: Node) -> None:
         prefix, values = f"{node.name}.", self.draft.values
         own = {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
-        own |= {k: v for k, v in values.items() if k in ("data", "magnitude", "layout")}
+        hard = own | {k: v for k, v in values.items() if k in ("data", "magnitude", "layout")}
         subject, dice = self.draft.subject._replace(kind=node.op), Dice(self.draft.seed)
         with suppress(NothingValid):
-            any(self._extend(draw(subject, dice, own, plain=True)) for _ in range(TRIES))
+            any(self._extend(draw(subject, dice, held, plain=True)) for held in (own, hard) * 2)
 
     def _find_needs(self) -> None:
         draft, dice = self.draft, Dice()

@@ -152,7 +152,7 @@ class Judge:
             again = judge(self._golden(), done, self.dtype, self.scope)
             if again.worst is not None and again.worst < MARGIN:
                 raise Unfit(Unfit.UNCONFIRMED)
-            if self.dtype == "float64" and _is_chaotic(golden):
+            if self.dtype == "float64" and is_chaotic(golden):
                 raise Unfit(Unfit.UNSTABLE)
         return Verdict(self.draft, golden, done, result)
 
@@ -178,7 +178,7 @@ def _require_sharp(golden: Golden, dtype: str) -> None:
         raise Unfit(Unfit.BLUNT)
 
 
-def _is_chaotic(golden: Golden) -> bool:
+def is_chaotic(golden: Golden) -> bool:
     """Whether it magnifies errors more than float32's noise can show, which saturates."""
 
     def nudged(name: str, value: Array) -> Array:

@@ -50,6 +50,8 @@ class NoisyArithmetic(Arithmetic):
 
     def add_decayed(self, decay: float, old: Array | float, new: Array) -> Array:
         """Every other run rounds twice, as unfused kernels do. In a long run that drifts."""
+        if decay < 1 / 4 and isinstance(old, np.ndarray):  # As `old + (1 - decay) * (x - old)`.
+            return self.round(self.cancelling(decay * old + new, old))
         if self.direction > 0 or not isinstance(old, np.ndarray):
             return super().add_decayed(decay, old, new)
         return self.round(self.round(decay * old) + new)

@@ -110,6 +110,11 @@ def test_a_limit_that_cannot_hold_names_its_cause(where, cause):
             {"function": "exp", "axes": (9,), "data": "high", "magnitude": 4},
             Unfit.UNSTABLE,
         ),
+        (
+            "cross_entropy",
+            {"ignore_index": 0, "axes": (1,), "classes": 2, "data": "zeros"},
+            Unfit.UNDEFINED,
+        ),
         ("unary", {"function": "abs", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),
         ("activation", {"function": "leaky_relu", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),
     ],

@@ -1,5 +1,7 @@
 """A search finds, confirms, shrinks and groups."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,12 +9,14 @@ from backproof import load_backend
 from backproof.backends.numpy import NumpyBackend
 from backproof.explore.dice import Dice
 from backproof.explore.drafts import Subject, draw
-from backproof.explore.judging import Judge, Unfit, whole_golden
+from backproof.explore.judging import Judge, Unfit, is_chaotic, whole_golden
 from backproof.explore.limits import Limits
 from backproof.explore.shrinking import boundaries, shrink
 from backproof.interface.replay import replay
 from backproof.judge.targets import targets
 from backproof.tensors.dtypes import DTYPES
+
+FORGETFUL = {"beta1": 0.9, "beta2": 0.0, "epsilon": 1e-8, "lazy": True, "steps": 2}
 
 
 def test_the_reference_passes_every_op_in_every_dtype(search):
@@ -67,17 +71,27 @@ def test_a_failure_must_stand_up_to_fresh_noise(times, outcome):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "values"),
+    ("backend", "kind", "values"),
     [
-        ("sgd", {"weight_decay": 2.0, "learning_rate": 0.5, "rescale": 2.0**-10}),
-        ("adafactor", {"epsilon": 1e-8, "initial_step": 17583}),
+        ("jax", "sgd", {"weight_decay": 2.0, "learning_rate": 0.5, "rescale": 2.0**-10}),
+        ("jax", "adafactor", {"epsilon": 1e-8, "initial_step": 17583}),
+        ("torch", "adam", FORGETFUL | {"data": "small", "magnitude": 3, "data_in": "steps"}),
     ],
 )
-def test_cancellation_in_a_right_optimizer_is_no_failure(kind, values):
-    """optax subtracts a rounded decay, and rounds a rate that is nearly 1."""
+def test_cancellation_in_a_right_optimizer_is_no_failure(backend, kind, values):
+    """They subtract a rounded decay, round a rate near 1, and move an average by a difference."""
     draft = draw(Subject(kind, "float32", Limits()), Dice(), values | {"axes": (9,)}, plain=True)
-    done = replay(load_backend("jax"), draft.case, "float32")
+    done = replay(load_backend(backend), draft.case, "float32")
     assert Judge(draft).verdict(done).result.status == "pass"
+
+
+def test_a_case_is_chaotic_if_its_scales_understate_how_it_magnifies_errors():
+    values = {"units": 3, "batch": 2, "time": 5, "features": 2}
+    draft = draw(Subject("rnn", "float64", Limits()), Dice(), values, plain=True)
+    golden = Judge(draft).verdict(replay(NumpyBackend(), draft.case, "float64")).golden
+    understated = {0: {name: scale / 100 for name, scale in golden.scales[0].items()}}
+    assert not is_chaotic(golden)
+    assert is_chaotic(replace(golden, scales=understated))
 
 
 @pytest.mark.parametrize("reasons", ["told", "untold"])
