@@ -173,3 +173,11 @@ def test_nesterov_resumes_with_a_sparse_gradient(cli):
     limits = [word for pin in pins for word in ("--where", pin)]
     done = cli("explore", "torch", "sgd", "--cases", 3, "--jobs", 1, *limits)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_softplus_keeps_float64_precision_above_the_default_threshold(cli):
+    pins = ("function=softplus", "data=large", "magnitude=5", "axes=[200]")
+    pins += ("before=none", "after=none", "last=none")
+    limits = [word for pin in pins for word in ("--where", pin)]
+    done = cli("explore", "torch", "activation", "--dtype=float64", "--cases", 3, *limits)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -9,6 +9,9 @@ from backproof.backends.torch.layer import TorchLayer, Values
 from backproof.ops import activations as ops
 from backproof.system.errors import Unsupported
 
+SOFTPLUS_THRESHOLD = 40
+"""Above it, softplus is the identity. The default of 20 is exact only to float32's precision."""
+
 MODULES: dict[str, Callable[[], torch.nn.Module]] = {
     "linear": torch.nn.Identity,
     "tanh": torch.nn.Tanh,
@@ -19,7 +22,7 @@ MODULES: dict[str, Callable[[], torch.nn.Module]] = {
     "gelu": torch.nn.GELU,
     "gelu_tanh": partial(torch.nn.GELU, approximate="tanh"),
     "silu": torch.nn.SiLU,
-    "softplus": torch.nn.Softplus,
+    "softplus": partial(torch.nn.Softplus, threshold=SOFTPLUS_THRESHOLD),
     "elu": torch.nn.ELU,
     "leaky_relu": torch.nn.LeakyReLU,
 }

@@ -3,6 +3,7 @@
 import torch
 from torch.nn import functional
 
+from backproof.backends.torch.activations import SOFTPLUS_THRESHOLD
 from backproof.backends.torch.layer import TorchLayer, Values
 from backproof.backends.torch.tensors import at_least_float32
 from backproof.ops import scan as ops
@@ -74,7 +75,8 @@ class SelectiveScan(TorchLayer):
         x = split(wide["x"], heads)
         b, c = (split(wide[k], op.groups).repeat_interleave(heads // op.groups, 2) for k in "bc")
         dt = wide["delta"] + wide["delta_bias"] if op.bias else wide["delta"]
-        dt = (functional.softplus(dt) if op.softplus else dt)[..., None]
+        dt = functional.softplus(dt, threshold=SOFTPLUS_THRESHOLD) if op.softplus else dt
+        dt = dt[..., None]
         a = -wide["a_log"].exp().view(heads, -1)
         h = wide["h0"] if "h0" in wide else x.new_zeros(*inputs["x"].shape[::2], b.shape[3])
         y, h = chunked(c, b, dt * x, dt * a, h.unflatten(1, (heads, -1)).mT)
