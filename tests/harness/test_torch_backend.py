@@ -181,3 +181,18 @@ def test_softplus_keeps_float64_precision_above_the_default_threshold(cli):
     limits = [word for pin in pins for word in ("--where", pin)]
     done = cli("explore", "torch", "activation", "--dtype=float64", "--cases", 3, *limits)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_lazy_adam_updates_a_scalar(cli):
+    pins = ("lazy=true", "weights=1", "axes=[]", "beta2=0.99", "epsilon_placement=uncorrected")
+    limits = [word for pin in pins for word in ("--where", pin)]
+    done = cli("explore", "torch", "adam", "--cases", 3, "--jobs", 1, *limits)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_float16_mean_over_samples_does_not_overflow_in_its_sum(cli):
+    pins = ("weighting=samples", "reduction=mean", "axes=[600]", "classes=4", "data=large")
+    pins += ("magnitude=9", "data_of=none", "data_in=none", "before=none", "after=none")
+    limits = [word for pin in pins for word in ("--where", pin)]
+    done = cli("explore", "torch", "cross_entropy", "--dtype=float16", "--cases", 2, *limits)
+    assert done.returncode == 0, done.stdout + done.stderr

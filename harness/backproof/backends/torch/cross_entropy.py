@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from backproof.backends.torch.layer import Layout, TorchLayer, Values
+from backproof.backends.torch.tensors import at_least_float32
 from backproof.ops import cross_entropy as ops
 
 
@@ -25,8 +26,9 @@ class CrossEntropy(TorchLayer):
         else:
             y, kept = self.loss(x, target, reduction="none", **options), target != ignored
             y = y if weight is None else y * weight[target * kept]
-            y = y if op.reduction == "none" else y.sum()
-            y = y / kept.sum().clamp(min=1) if op.reduction == "mean" else y
+            if op.reduction != "none":  # A float16 sum may overflow where the mean does not.
+                count = kept.sum().clamp(min=1) if op.reduction == "mean" else 1
+                y = (y.sum(dtype=at_least_float32(y.dtype)) / count).to(y.dtype)
         return {"y": y.reshape(inputs["target"].shape) if op.reduction == "none" else y}
 
 

@@ -119,6 +119,10 @@ class SparseAdam(TorchUpdater):
         return {"step": self.rule.initial_step}
 
     def gradient(self, name: str, given: Gradient) -> torch.Tensor:
+        if not given.shape:  # A scalar has no rows. Unlike `to_sparse`, this keeps a zero.
+            value = super().gradient(name, given)
+            index = torch.empty((0, 1), dtype=torch.long, device=self.device)
+            return torch.sparse_coo_tensor(index, value[None], (), check_invariants=True)
         if not isinstance(given, SparseRows):  # It is refused unless it comes as a list of rows.
             given = SparseRows(np.arange(len(given)), given, given.shape)
         return super().gradient(name, given)
