@@ -1,5 +1,6 @@
 """The search for a change to the reference, on bugs that are planted in the NumPy backend."""
 
+import ast
 import cProfile
 from collections import Counter
 from itertools import count, islice
@@ -7,13 +8,20 @@ from itertools import count, islice
 import numpy as np
 import pytest
 
-from backproof.backends.numpy import NumpyBackend, activations, normalization, optimizers
+from backproof.backends.numpy import (
+    NumpyBackend,
+    activations,
+    matrix_optimizers,
+    normalization,
+    optimizers,
+)
 from backproof.backends.numpy.layer import altered
 from backproof.diagnosis import budget, findings
 from backproof.diagnosis.evidence import Evidence
 from backproof.diagnosis.search import candidates, explaining, trials
 from backproof.diagnosis.search.candidates import Probe
 from backproof.diagnosis.search.change import Change, Hypothesis
+from backproof.diagnosis.search.effects import stateful_calls
 from backproof.diagnosis.search.trial import Fit
 from backproof.interface.replay import replay
 from backproof.judge.comparison import judge
@@ -207,6 +215,72 @@ def test_a_near_neighbour_is_not_offered(found):
 def test_one_wrong_number_is_not_explained_by_a_fitted_one(found):
     (finding,) = found(Editing("output/y", lambda y, case: y * 1.2345), "loss/regression-huber")
     assert finding.why == ""
+
+
+@pytest.mark.slow
+def test_a_constant_is_not_fitted_to_one_failure(found):
+    backend = Editing("grad/kernel", lambda x, case: 12 * x)
+    assert not found(backend, "dense/basic")[0].why
+    assert "* 12" in found(backend, "dense/basic", "dense/sliced")[0].why
+
+
+@pytest.mark.slow
+def test_tiles_that_fit_equally_are_all_given_and_need_two_failures(found):
+    class Tailless(NumpyBackend.ops["dense"]):
+        def backward(self, upstream):
+            units = upstream["y"].shape[-1]
+            return super().backward({"y": upstream["y"] * (np.arange(units) < units // 4 * 4)})
+
+    backend = with_op(dense=Tailless)
+    (finding,) = found(backend, "dense/basic", "dense/tail", "dense/no-bias")
+    assert "the tile may be 2 or 4" in finding.why
+    assert "multiple of" not in found(backend, "dense/basic", "dense/no-bias")[0].why
+
+
+def test_an_early_update_is_not_explained_by_updating_twice(found):
+    class Early(optimizers.Lion):
+        def apply(self, w, g, slots, lr, fp):
+            m = optimizers.average(slots, "m", self.rule.beta2, g, fp)
+            return w - lr * np.sign(self.rule.beta1 * m + (1 - self.rule.beta1) * g)
+
+    (finding,) = found(with_rule(lion=Early), "optimizer/lion*")
+    assert finding.why.startswith("`m` is read as it is after this update")
+
+
+@pytest.mark.parametrize(
+    ("source", "calls"),
+    [("self.apply(w)", 1), ("average(s) + accumulate(s)", 2), ("root(self.correction(b))", 0)],
+)
+def test_calls_that_update_a_slot_are_known(source, calls):
+    assert stateful_calls(ast.parse(source), trials._reference().functions.values()) == calls
+
+
+def test_no_equation_shows_what_only_noisy_runs_read():
+    functions = trials._reference().functions.values()
+    source = "".join(ast.unparse(function.tree) for function in functions)
+    assert not [name for name in ("cancelling", "near_one", "unspecified") if f"{name}(" in source]
+
+
+def test_a_layer_gets_no_explanation_when_the_loss_is_to_blame(gather, monkeypatch):
+    def doubled(y, label, fp):
+        value, dy = NumpyBackend.losses["mse"](y, label, fp)
+        return value, 2 * dy
+
+    backend = type("Planted", (NumpyBackend,), {"losses": {"mse": doubled}})()
+    evidence = gather(backend, "model/*tanh-into-mse")
+    monkeypatch.setattr(explaining, "_behind_loss", lambda failure: False)
+    assert findings.diagnose(evidence, seconds=np.inf)[0][0].why
+    (finding,), _ = findings.diagnose(evidence, lambda *run: replay(backend, *run), np.inf)
+    assert (finding.title, finding.why) == ("the backward pass is wrong in mse", "")
+
+
+def test_a_norm_in_place_of_a_mean_is_found_behind_a_maximum(found):
+    class ByNorm(matrix_optimizers.Adafactor):
+        def clipped(self, u, fp):
+            return u / max(1, np.linalg.norm(u) / self.rule.clip_threshold)
+
+    (finding,) = found(with_rule(adafactor=ByNorm), "optimizer/adafactor-no-grad*")
+    assert "`norm` is called in place of `rms`" in finding.why
 
 
 def test_the_search_stops_with_its_time(gather, monkeypatch):

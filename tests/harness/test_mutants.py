@@ -52,6 +52,13 @@ def test_each_kind_of_change_is_made(old, new):
     assert wanted in [ast.unparse(mutant.mutated()) for mutant in mutants(SOURCE)]
 
 
+def test_what_only_noisy_runs_read_is_not_mutated():
+    marked = "if a != 1:\n    fp.unspecified(z - 1)\nfp.cancelling(fp.near_one(x), w - 1)"
+    assert [ast.unparse(mutant.mutated()).splitlines()[-1] for mutant in mutants(marked)] == [
+        "pass"
+    ]
+
+
 def test_names_outlive_edits_elsewhere():
     before, after = (
         [(m.function, m.change) for m in mutants(source) if m.function == "Line.fit"]

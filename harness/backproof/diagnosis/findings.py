@@ -24,7 +24,7 @@ from backproof.diagnosis.search.explanation import Explanation
 from backproof.faults import FAULTS, LARGE_FAULTS
 from backproof.interface.replay import Replay
 from backproof.model.case import Case
-from backproof.ops import OPS
+from backproof.ops import LOSSES, OPS
 from backproof.results.case import Finding, Result
 from backproof.system.text import without_numbers
 from backproof.tensors.dtypes import HALF
@@ -72,7 +72,7 @@ def diagnose(
                     if reruns < RERUN_FINDINGS:
                         who = attempt(check_own_gradients, failures[0], rerun)
                         finding, reruns = replace(finding, who=who), reruns + bool(who)
-                    finding = blame_loss(finding, failures, rerun)
+                    finding = _with_loss(finding, failures, cause, rerun)
             findings.append(finding)
         findings = [with_sizes(finding, shrunk) for finding in findings]
         findings += _by_message(evidence, conditions)
@@ -162,6 +162,18 @@ def _subject_name(failure: Failure) -> str:
 def _explained(finding: Finding, cause: Explanation, what: str) -> Finding:
     title = _wrong_in(cause.hypothesis.phase, sorted(cause.hypothesis.subjects))
     return replace(finding, title=title, what=what, why=attempt(cause.describe))
+
+
+def _with_loss(
+    finding: Finding,
+    failures: Sequence[Failure],
+    cause: Cause | Explanation | None,
+    rerun: Callable[[Case, str], Replay],
+) -> Finding:
+    """If the loss is to blame, a change to a layer gives the same numbers only by accident."""
+    blamed = blame_loss(finding, failures, rerun)
+    in_layer = isinstance(cause, Explanation) and not cause.hypothesis.subjects & LOSSES.keys()
+    return replace(blamed, why="") if in_layer and blamed != finding else blamed
 
 
 def _named(finding: Finding, cause: Cause) -> Finding:

@@ -35,7 +35,8 @@ class CrossEntropy(Reduced[cross_entropy.CrossEntropy]):
 
     def mean_denominator(self) -> Array | int:
         if self.op.weighting == "classes":
-            self.fp.unspecified(total := self.fp.sum(self.target_weight.ravel()))
+            total = self.fp.sum(self.target_weight.ravel())
+            self.fp.unspecified(total)
             return total
         return int(self.kept.sum())
 

@@ -11,6 +11,7 @@ from backproof.diagnosis.search import options, tensors, terms
 from backproof.diagnosis.search.change import Change, Hypothesis
 from backproof.diagnosis.search.hook import RANKS
 from backproof.diagnosis.search.tensors import Tensor, Use
+from backproof.diagnosis.search.term import written
 from backproof.diagnosis.search.tracing import Site, Trace
 from backproof.diagnosis.search.trial import Reach, Trial
 from backproof.diagnosis.search.unknowns import Unknown, constants, formulas, solve
@@ -85,6 +86,8 @@ class Probe:
     def _delay(self, site: Site) -> int:
         """How many rounds a site waits, going by the tensors that a wrong value there spoils."""
         reach, real = self._reach(terms.poisoned(site)), terms.kind_of(site.value) == "real"
+        if reach is Reach.TOO_LITTLE and isinstance(site.value, float):
+            reach = self._reach(written(site, "1e3 * E"))  # Python's `max` may drop a NaN.
         recomputed = site.shared and site.in_forward
         if reach is Reach.TOO_LITTLE and real:
             return ROUNDS

@@ -30,6 +30,12 @@ class Change:
 
     in_forward = True
     """Whether it acts in the forward pass. For a backward bug, that pass's outputs stay right."""
+    tile: "tuple[int, Callable[[str], Change]] | None" = None
+    """If it works in tiles: their size, and what makes the same change with another."""
+
+    def repeats_side_effect(self) -> bool:
+        """If so, its equations do not show why it gives the numbers that it does."""
+        return False
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -43,6 +49,13 @@ class Change:
     def code(self, phase: Phase) -> Sequence[tuple[Function, CodeType]]:
         """The functions to replace during one pass."""
         return ()
+
+
+def with_count(make: Callable[[str], Change], count: str, tiled: bool) -> Change:
+    change = make(count)
+    if tiled:
+        change.tile = int(count), make
+    return change
 
 
 @dataclass(frozen=True)

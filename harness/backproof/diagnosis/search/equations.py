@@ -5,9 +5,13 @@ import re
 from collections.abc import Iterator
 from copy import copy
 from functools import cache
+from typing import Any
+
+from backproof.diagnosis.search.mutation import only_marks
 
 PLAIN = {
     **dict.fromkeys(("round", "wide", "angle", "compared", "telescoped"), "A"),
+    **dict.fromkeys(("cancelling", "near_one"), "A"),
     **{name: f"np.{name}(A)" for name in ("exp", "log", "tanh", "sin", "cos", "sign")},
     "matmul": "A @ B",
     "sum": "np.sum(A, B)",
@@ -51,6 +55,9 @@ def called(node: ast.AST) -> str:
 
 
 class _Plain(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        return None if only_marks(node) else super().visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         if called(node) in PLAIN and ast.unparse(node.func).endswith(f"fp.{called(node)}"):

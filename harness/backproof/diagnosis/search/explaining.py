@@ -190,6 +190,7 @@ class Explaining:
 
     def _adopt(self, found: Explanation) -> None:
         """Give it all the failures that it reproduces, in other ops that share the code too."""
+        found.tiles = self.verifier.other_tiles(found)
         if self.budget.until(1):
             self.verifier.weigh_rivals(found, self.left)
         places = {(failure.phase, failure.subject) for failure in found.failures}

@@ -25,6 +25,8 @@ class Explanation:
     condition: str = ""
     equal: Sequence[str] = ()
     """What the change's constant equals in all of its failures."""
+    tiles: Sequence[int] = ()
+    """Other sizes than the change's tile that fit as well."""
     presumed: list[Failure] = field(default_factory=list)
     """Similar failures that there was no time to check, or that are too blurred to tell."""
 
@@ -38,6 +40,9 @@ class Explanation:
         site = getattr(change, "site", None)
         if self.hypothesis.phase == "backward" and (site.shared if site else change.in_forward):
             first = f"in the backward pass only, {first}"
+        if change.tile and self.tiles:
+            sizes = " or ".join(map(str, sorted([change.tile[0], *self.tiles])))
+            first += f" (the tile may be {sizes}: these cases cannot tell)"
         checks = [f"reproduces {plural(len(self.failures), 'failure')}"]
         checks += [f"agrees with {plural(self.agreeing, 'passing case')}"] * bool(self.agreeing)
         notes = [f"This change to the NumPy reference {' and '.join(checks)}."]

@@ -139,6 +139,8 @@ def possible(size: int, numbers: Mapping[str, Any]) -> Iterator[tuple[Move, str]
         if size % block and block < 2 * size:
             yield without_tail, str(block)
         yield from ((move, str(block)) for move in IN_BLOCKS[1:] if size > block)
+    if size > 2 and size % 2 == 0:  # Two halves, or pairs.
+        yield from ((move, "2") for move in IN_GROUPS)
     for count in counts(numbers):
         if size % numbers[count.removeprefix("hook.")] == 0:
             yield from ((move, count) for move in IN_GROUPS)

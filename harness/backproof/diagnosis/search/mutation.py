@@ -3,7 +3,8 @@
 Changes that cannot make an answer wrong are not made: swapping the operands of a symmetric
 operation, loosening `zip(strict=True)`, leaving out a `round` (which only adds precision), and
 changing types, docstrings, imports or `raise` statements. Nor are keys in `x["key"]` changed,
-which could only raise.
+which could only raise, nor what only noisy runs read: an `unspecified` statement, and the second
+argument of `cancelling`.
 """
 
 import ast
@@ -42,7 +43,7 @@ OPERATORS: dict[type, list[type]] = {
 }
 ORDERED = (ast.Sub, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.MatMult, ast.RShift)
 SYMMETRIC = {"max", "min", "maximum", "minimum", "logaddexp", "swapaxes"}
-CASTS = {"round", "float", "int", "list", "tuple", "dict", "set", "asarray"}
+CASTS = {"round", "near_one", "float", "int", "list", "tuple", "dict", "set", "asarray"}
 UNTOUCHED = (ast.Import, ast.ImportFrom, ast.Raise, ast.JoinedStr)
 DROPPABLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 
@@ -59,8 +60,23 @@ def sites(parent: ast.AST, path: Path = (), above: Chain = ()) -> Iterator[tuple
                 yield from sites(node, here, chain)
 
 
-def _spared(parent: ast.AST, field: str, node: ast.AST) -> bool:
+def only_marks(node: ast.AST) -> bool:
+    """Whether all that a statement does is to mark values as unspecified."""
     match node:
+        case ast.Expr(ast.Call(ast.Attribute(attr="unspecified"))):
+            return True
+        case ast.If(body=[statement], orelse=[]):
+            return only_marks(statement)
+    return False
+
+
+def _spared(parent: ast.AST, field: str, node: ast.AST) -> bool:
+    match parent:
+        case ast.Call(ast.Attribute(attr="cancelling"), [_, term]) if node is term:
+            return True
+    match node:
+        case ast.stmt() if only_marks(node):
+            return True
         case ast.Expr(value=ast.Constant()) | ast.keyword(arg="strict"):
             return True
         case ast.AnnAssign(annotation=ast.Name(id="TypeAlias")) | ast.AnnAssign(value=None):
@@ -116,7 +132,7 @@ def changes(node: ast.AST, field: str) -> Iterator[ast.AST]:
             yield with_fields(node, slice=ast.BinOp(index, ast.Sub(), ast.Constant(1)))
         case ast.Call(func, args):
             name = getattr(func, "attr", None) or getattr(func, "id", "")
-            if name not in SYMMETRIC:
+            if name not in (*SYMMETRIC, "cancelling"):
                 yield from (with_fields(node, args=swapped) for swapped in _swaps(args))
             if len(args) == 1 and name not in CASTS and not isinstance(args[0], ast.Starred):
                 yield args[0]

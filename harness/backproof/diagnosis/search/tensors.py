@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backproof.diagnosis.search import moves
-from backproof.diagnosis.search.change import Change, Side
+from backproof.diagnosis.search.change import Change, Side, with_count
 from backproof.diagnosis.search.equations import text
 from backproof.diagnosis.search.hook import Hook, axis_names
 from backproof.diagnosis.search.tracing import Trace
@@ -242,8 +242,13 @@ def along_axes(tensor: Tensor, use: Use, trace: Trace) -> Iterator[Change]:
     for label, axis in _labels(use).items() if use.x.ndim else ():
         size = max(use.x.shape[one] for one in use.axes(label))
         for move, count in moves.possible(size, trace.numbers):
-            words = str(move.__doc__).format(axis=axis, count=count.removeprefix("hook."))
-            yield tensor.edited(words, partial(_moved, move, label, count))
+            make = partial(_along, tensor, move, label, axis)
+            yield with_count(make, count, move in moves.IN_BLOCKS)
+
+
+def _along(tensor: Tensor, move: moves.Move, label: str, axis: str, count: str) -> Change:
+    words = str(move.__doc__).format(axis=axis, count=count.removeprefix("hook."))
+    return tensor.edited(words, partial(_moved, move, label, count))
 
 
 def other_orders(trace: Trace) -> Iterator[Change]:

@@ -7,6 +7,7 @@ from types import CodeType
 
 from backproof.diagnosis.search import moves
 from backproof.diagnosis.search.change import Change
+from backproof.diagnosis.search.effects import stateful_calls
 from backproof.diagnosis.search.equations import called, equations, expression, text
 from backproof.diagnosis.search.hook import Hook
 from backproof.diagnosis.search.mutation import replaced
@@ -37,6 +38,10 @@ class Term(Change):
     def code(self, phase: Phase) -> Sequence[tuple[Function, CodeType]]:
         acts = self.in_forward or phase == "backward"
         return [(self.site.function, self.compiled)] if acts else []
+
+    def repeats_side_effect(self) -> bool:
+        functions = self.site.helpers.values()
+        return stateful_calls(self.new, functions) > stateful_calls(self.old, functions)
 
     def describe(self) -> str:
         function = self.site.function

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from backproof.diagnosis.search import moves
-from backproof.diagnosis.search.change import Change
+from backproof.diagnosis.search.change import Change, with_count
 from backproof.diagnosis.search.equations import called, expression, is_cast, text
 from backproof.diagnosis.search.mutation import changes, replaced, sites, with_fields
 from backproof.diagnosis.search.term import Term, quoted, written
@@ -116,7 +116,8 @@ def dropped(site: Site) -> Iterator[Change]:
         yield from (written(site, one) for one in whole)
     elif kind_of(site.value) == "real" and (minuend or not _within(site, (*PRODUCTS, *SUMS))):
         zero = expression("np.zeros_like(E)" if np.ndim(site.value) else "0", E=node)
-        yield Term(site, zero, words=f"{quoted(node)} is zero")
+        place = f" in {quoted(site.parent)}" * isinstance(site.parent, ast.Call)
+        yield Term(site, zero, words=f"{quoted(node)} is zero{place}")
         if not np.ndim(site.value) and isinstance(site.parent, ast.Call):  # It may be a limit.
             yield written(site, "np.inf" if site.value > 0 else "-np.inf")
 
@@ -146,6 +147,8 @@ def slips(site: Site) -> Iterator[Change]:
         yield from (written(site, template) for template in ("E - 1", "E + 1", "1", "0", "-1"))
     elif kind == "real" and not _within(site, PRODUCTS) and not is_cast(node):
         yield written(site, "-E")
+        if _is_variable(node) and not np.ndim(site.value):
+            yield written(site, "1")
     elif kind == "truth" and np.ndim(site.value):
         yield written(site, "~E")
     elif isinstance(site.value, list) and site.value[1:]:
@@ -193,6 +196,8 @@ def _regrouped_across(site: Site) -> Iterator[Change]:
     ]
     if earlier:
         definition = max(earlier, key=lambda node: node.lineno).value
+        if _reads(definition, name):  # Written out, `w = f(w)` would apply `f` twice.
+            return
         whole = replaced(site.parent, site.path[-1:], definition)
         for new in _regrouped(whole):
             yield Term(site, new, 1, f"{quoted(whole)} is computed as {quoted(new, 'below')}")
@@ -251,6 +256,8 @@ def _reordered(site: Site) -> Iterator[Change]:
         for place in reversed(range(max(0, index - 3), index)):
             moved = [*block[:place], node, *block[place:index], *block[index + 1 :]]
             words = f"`{text(node)}` comes before `{text(block[place])}`"
+            if isinstance(node, ast.Expr) and (keys := _keys(node) & _keys(block[place])):
+                words = f"`{min(keys)}` is read as it is after this update: {words}"
             yield Term(site, with_fields(site.parent, **{field: moved}), 1, words)
         for place in range(max(0, index - 3), index - 1):
             moved = [
@@ -266,6 +273,12 @@ def _reordered(site: Site) -> Iterator[Change]:
             swapped = [{a: b, b: a}.get(one, one) for one in node.elts]
             words = f"`{text(a)}` and `{text(b)}` are swapped"
             yield Term(site, with_fields(node, elts=swapped), words=words)
+
+
+def _keys(statement: ast.AST) -> set[str]:
+    """The entries of tables that it names, such as slots."""
+    constants = (one.value for one in ast.walk(statement) if isinstance(one, ast.Constant))
+    return {one for one in constants if isinstance(one, str)}
 
 
 @cache
@@ -484,4 +497,5 @@ def along_axes(site: Site) -> Iterator[Change]:
         before = "..., " if index < 0 else ":, " * index
         yield from (written(site, f"E[{before}{part}]") for part in PARTS if size > 1)
         for move, count in moves.possible(size, numbers):
-            yield written(site, f"hook.{move.__name__}(E, {index}, {count})")
+            make = partial(_formatted, site, f"hook.{move.__name__}(E, {index}, {{0}})")
+            yield with_count(make, count, move in moves.IN_BLOCKS)

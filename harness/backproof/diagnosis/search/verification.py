@@ -12,6 +12,7 @@ from backproof.diagnosis.evidence import Failure, evenly
 from backproof.diagnosis.search.change import Hypothesis
 from backproof.diagnosis.search.equations import expression, text
 from backproof.diagnosis.search.explanation import Explanation
+from backproof.diagnosis.search.moves import BLOCKS
 from backproof.diagnosis.search.trial import Fit
 from backproof.diagnosis.search.trials import Trials
 from backproof.tensors.dtypes import HALF
@@ -41,6 +42,8 @@ class Verifier:
         wrong numbers refutes it, since a near neighbour of a bug agrees with it on most cases.
         Either moves to the front of the jury, as it is likely to refute the next one too.
         """
+        if hypothesis.change.repeats_side_effect():
+            return None
         fits: dict[Fit, list[Failure]] = defaultdict(list)
         left = 0
         for failure in list(jury):
@@ -66,7 +69,8 @@ class Verifier:
         """Whether one of thousands of wrong candidates would not have done as well."""
         cases = len({failure.result.case for failure in matched})
         variables = len(set(VARIABLE.findall(hypothesis.formula)))
-        if cases < max(variables + 1, 2 if left else 1):
+        fitted = hypothesis.formula or hypothesis.change.tile
+        if cases < max(variables + 1, 2 if left or fitted else 1):
             return False
         trials = [self.trials.failing(failure, hypothesis.phase) for failure in matched]
         if not any(trial.fit(hypothesis, SHARP) is Fit.MATCH for trial in trials):
@@ -106,6 +110,24 @@ class Verifier:
         exceptions = list(dict.fromkeys(result.case for result in against))
         found.condition = f"The backend is right all the same in {', '.join(exceptions)}."
         return MAJORITY * len(exceptions) <= len({f.result.case for f in found.failures})
+
+    def other_tiles(self, found: Explanation) -> list[int]:
+        """The other sizes of tile that the cases bear out as well."""
+        if not found.hypothesis.change.tile:
+            return []
+        own, make = found.hypothesis.change.tile
+
+        def fits(size: int) -> bool:
+            other = replace(found.hypothesis, change=make(str(size)))
+            trials = (self.trials.failing(failure, other.phase) for failure in found.failures)
+            rival = replace(found, hypothesis=other)
+            return (
+                all(trial.fit(other) is Fit.MATCH for trial in trials)
+                and self._agrees_with_passes(rival)
+                and rival.against <= found.against
+            )
+
+        return [size for size in BLOCKS if size != own and fits(size)]
 
     def weigh_rivals(self, found: Explanation, left: Sequence[Failure]) -> None:
         """A constant may be a size that these cases happen to share. Other ops' may tell."""
