@@ -283,6 +283,16 @@ def test_a_norm_in_place_of_a_mean_is_found_behind_a_maximum(found):
     assert "`norm` is called in place of `rms`" in finding.why
 
 
+def test_a_backward_pass_in_another_mode(found):
+    class Unfrozen(normalization.BatchNorm):
+        def backward(self, upstream):
+            self.of_batch = True
+            return super().backward(upstream)
+
+    (finding,) = found(with_op(batch_norm=Unfrozen), "batch_norm")
+    assert finding.why.startswith("`of_batch` is taken as `True` for the rest of the backward pass")
+
+
 def test_the_search_stops_with_its_time(gather, monkeypatch):
     """On a clock that moves 10 ms whenever it is read."""
     ticks, calls = count(), Counter()

@@ -140,6 +140,7 @@ def slips(site: Site) -> Iterator[Change]:
     yield from _regrouped_across(site)
     yield from _before_update(site)
     yield from _without_squares(site)
+    yield from _other_mode(site)
     kind = kind_of(site.value)
     if isinstance(node, ast.List) and len(node.elts) == 2 and isinstance(node.ctx, ast.Load):
         yield Term(site, with_fields(node, elts=node.elts[::-1]))
@@ -216,6 +217,17 @@ def _before_update(site: Site) -> Iterator[Change]:
                 new: Any = replaced(tree, site.path, expression(read, E=site.node))
                 body = [*ast.parse(f"old = dict({table})").body, *new.body]
                 words = f"{quoted(site.node)} is `{key}` as it was before this update"
+                yield Term(site, with_fields(tree, body=body), len(site.path), words)
+
+
+def _other_mode(site: Site) -> Iterator[Change]:
+    """The backward pass misreads a flag that the layer keeps, and several branches may test."""
+    if isinstance(site.value, bool) and not site.in_forward:
+        match site.node:
+            case ast.Attribute(ast.Name("self"), flag):
+                tree, wrong = site.function.tree, not site.value
+                body = [*ast.parse(f"self.{flag} = {wrong}").body, *tree.body]
+                words = f"`{flag}` is taken as `{wrong}` for the rest of the backward pass"
                 yield Term(site, with_fields(tree, body=body), len(site.path), words)
 
 
