@@ -102,16 +102,21 @@ class Cause:
             any(self._extend(draw(subject, dice, held, plain=True)) for held in (own, hard) * 2)
 
     def _find_needs(self) -> None:
+        """Not a choice without which the backend declines the case, or it cannot be judged."""
         draft, dice = self.draft, Dice()
         for name, value in draft.values.items():
-            choice = draft.offered[name]
+            choice, without = draft.offered[name], {**draft.values}
+            del without[name]
+            optional = choice.default is not REQUIRED
+            if optional and draft.with_values(without) and self._probe(without) is None:
+                continue
             if isinstance(value, str):
                 drawn = {choice.draw(dice) for _ in range(4 * MOST_WORDS)} - {value}
                 words = sorted(word for word in drawn if isinstance(word, str))[:MOST_WORDS]
                 alike = [word for word in words if self._probe(draft.values | {name: word})]
-                if alike != words or choice.default is not REQUIRED:
+                if optional or alike != words:
                     self.needs[name] = [value, *alike]
-            elif choice.default is not REQUIRED:
+            elif optional:
                 self.needs[name] = None
 
     def _lucky_passes(self) -> int:

@@ -99,7 +99,9 @@ def test_draws_are_fitted_to_a_kernel_with_limits_and_stay_hard(search, reasons)
     report = search("Flash", "attention", cases=120, options={"reasons": reasons})
     assert sum(result.compared for result in report.results) >= 110
     assert all("data=" in finding.when for finding in report.findings)
-    assert "head_features=64" in report.findings[0].when
+    needs, *_, shrunk = report.findings[0].when.splitlines()
+    assert "causal" not in needs
+    assert "causal=true, head_features=64" in shrunk
 
 
 def test_later_draws_are_declined_less(search):
