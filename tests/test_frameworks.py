@@ -124,7 +124,8 @@ def test_every_listed_failure_is_a_documented_finding(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda text: text.split()[0])
-def test_each_finding_reproduces_without_backproof(monkeypatch, section):
+def test_each_finding_reproduces_without_backproof(monkeypatch, tmp_path, section):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     snippets = re.findall(r"^```python\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
     assert len(snippets) == section.count("\n### ")
