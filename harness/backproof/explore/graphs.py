@@ -18,6 +18,8 @@ from backproof.tensors.names import qualify
 
 NEIGHBOUR = 0.25
 """The chance of a node before the op, and that of one after it."""
+AGAIN = 40
+"""Is added to the `frequency` of the op itself."""
 _LABELS: dict[str, Kind] = {"signed": "signed", "positive": "bounded", "one_hot": "one_hot"}
 
 
@@ -81,45 +83,37 @@ def _plain_rules() -> list[str]:
 
 
 @cache
-def _neighbours() -> list[str]:
-    return [kind for kind, op in OPS.items() if main_input(op) for _ in range(op.frequency)]
+def _neighbours(own: str) -> list[str]:
+    """Compilers also fold an op into another of its kind."""
+    weights = {kind: op.frequency + AGAIN * (kind == own) for kind, op in OPS.items()}
+    return [kind for kind in OPS if main_input(OPS[kind]) for _ in range(weights[kind])]
 
 
 def _nodes(picker: Picker, kind: str) -> list[Drawn]:
     nodes = [draw_node(picker, kind, kind)]
     for name in ("before", "after", "last"):
-        feedable = name != "before" or _takes_anything(nodes[0])
-        if feedable and (name != "last" or nodes[-1].name == "after"):
+        fits = {"before": main_input(OPS[kind]), "last": nodes[-1].name == "after"}.get(name, True)
+        if fits:
             wanted = picker.dice is not None and picker.dice.chance(NEIGHBOUR)
-            nodes = picker.attempt(15, partial(_extended, picker, nodes, name, wanted))
+            nodes = picker.attempt(15, partial(_extended, picker, nodes, kind, name, wanted))
     return nodes
 
 
-def _takes_anything(node: Drawn) -> bool:
-    port = main_input(node.op)
-    return port is not None and port not in node.op.real_ranges()
-
-
-def _extended(picker: Picker, nodes: list[Drawn], name: str, wanted: bool) -> list[Drawn]:
-    if not (kind := picker.among(name, _neighbours(), wanted)):
+def _extended(picker: Picker, nodes: list[Drawn], own: str, name: str, wanted: bool) -> list[Drawn]:
+    """A node may be handed values outside its domain. That draw then has no right answer."""
+    if not (kind := picker.among(name, _neighbours(own), wanted)):
         return nodes
     first, last = nodes[0], nodes[-1]
-    port = main_input(first.op) or ""
-    shape = first.shapes.inputs[port] if name == "before" else last.shapes.outputs["y"]
-
     if name == "before":
-        node = picker.attempt(4, partial(draw_node, picker, name, kind, Fit("y", shape)))
+        port = main_input(first.op) or ""
+        fit = Fit("y", first.shapes.inputs[port])
+        node = picker.attempt(4, partial(draw_node, picker, name, kind, fit))
         first.sources = {port: f"{name}/output/y"}
         return [node, *nodes]
 
-    def fitting() -> Drawn:
-        node = draw_node(picker, name, kind, Fit(main_input(OPS[kind]) or "", shape))
-        if not _takes_anything(node):
-            raise InvalidCase(f"{kind} cannot take what {last.kind} gives")
-        return node
-
-    node = picker.attempt(4, fitting)
-    node.sources = {main_input(node.op) or "": f"{last.name}/output/y"}
+    fit = Fit(main_input(OPS[kind]) or "", last.shapes.outputs["y"])
+    node = picker.attempt(4, partial(draw_node, picker, name, kind, fit))
+    node.sources = {fit.port: f"{last.name}/output/y"}
     for port in _real(node).keys() - node.op.real_ranges().keys() - node.op.carries.keys():
         alike = [n.name for n in nodes if n.shapes.outputs["y"] == node.shapes.inputs[port]]
         if len(_real(node)) == 1 and (source := picker.among(f"{name}.reads", alike, 0.4)):

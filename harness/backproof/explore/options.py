@@ -26,7 +26,7 @@ def draw_options(
 ) -> Any:
     """Invalid sets are drawn again, so each valid combination is about as likely as any other."""
     dice = picker.dice
-    chance = dice.among((0.15, 0.4) if prefix else (0.25, 0.5, 0.5, 0.7)) if dice else 0
+    chance = dice.among((0.25, 0.5, 0.5, 0.7)) if dice else 0
     # Lists have one entry for each axis, so they share a length.
     choices = _choices(kind, dice.among((1, 1, 1, 2, 2, 2, 2, 3, 3, 4)) if dice else 1)
 

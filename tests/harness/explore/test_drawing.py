@@ -45,7 +45,7 @@ def test_a_seed_gives_these_cases_on_every_machine():
         for tensors in (case.initial, *(step.tensors for step in case.steps)):
             for name in sorted(tensors):
                 digest.update(np.nan_to_num(tensors[name]).astype("<f8").tobytes())
-    assert digest.hexdigest()[:16] == "c2f0485a6f924c22"
+    assert digest.hexdigest()[:16] == "56b0700979ae6dff"
 
 
 def test_sizes_reach_every_remainder_and_both_sides_of_a_power_of_two():
