@@ -41,10 +41,14 @@ def finding_of(cause: Cause, session: Session, seconds: float) -> tuple[Finding,
     smallest = cause.smallest
     finding, fault = _diagnosed(cause, session, seconds)
     first = replace(session.explain_crash(smallest.result, smallest.draft.case), diagnosis=fault)
-    results = [first, *(verdict.result for verdict in cause.others)]
+    results = [first, *map(_with_choices, cause.others)]
     if (failure := smallest.failure).first:
         finding = replace(finding, where=attempt(where, failure))
     return replace(finding, when=_when(cause), results=[r.key for r in results]), results
+
+
+def _with_choices(verdict: Verdict) -> Result:
+    return replace(verdict.result, message=f"{verdict.result.message}\n{verdict.draft.case.about}")
 
 
 def _when(cause: Cause) -> str:

@@ -28,7 +28,9 @@ LEAST_DOUBT = 0.03
 class Fitting:
     """For one op in one dtype."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, insists: bool) -> None:
+        """Unless it `insists` on a first case, it only follows what the backend's reasons name."""
+        self._insists = insists
         self._anchors: list[Draft] = []
         """The latest drafts that the backend took."""
         self._taken: dict[str, list[Any]] = defaultdict(list)
@@ -61,7 +63,8 @@ class Fitting:
         held: Values = {}
         draft, answer = self._follow_reasons(draft, declined, ask, dice, held)
         if _declined(answer) and not self._anchors:
-            for guess in _guesses(draft, answer.message, held, dice):
+            guesses = _guesses(draft, answer.message, held, dice)
+            for guess in islice(guesses, None if self._insists else 1):
                 if not _declined(ask(guess)):
                     self.accepted(guess)
                     break
@@ -121,7 +124,7 @@ class Fitting:
             sizes = [name for name, value in draft.values.items() if type(value) is int]
             for number in _numbers(reason):
                 yield from ({name: number} for name in sizes if draft.values[name] != number)
-            for name in ranked[len(named) :]:
+            for name in ranked[len(named) :] if self._insists else ():
                 is_word = isinstance(draft.picked[name], str)
                 yield from islice(self._alternatives(draft, name, [], dice), 1 + 2 * is_word)
 

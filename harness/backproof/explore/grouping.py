@@ -19,12 +19,12 @@ def by_symptom(failures: Iterable[Verdict]) -> list[list[Verdict]]:
 def causes_of(
     failures: Iterable[Verdict], trier: Trier, dtypes: Sequence[str], has_time: Callable[[], bool]
 ) -> list[Cause]:
-    """Of failures with one symptom. Once the time is up, those that are left join the first."""
+    """Of failures with one symptom. Once the time is up, those of one op stay together."""
     causes: list[Cause] = []
     for verdict in failures:
         cause = Cause(verdict, trier, has_time)
         cause.isolate()
-        known = next((one for one in causes if not has_time() or _explains(one, cause)), None)
+        known = next((one for one in causes if _explains(one, cause, has_time())), None)
         if not known:
             cause.shrink(to_float32="float32" in dtypes)
             known = next((one for one in causes if one.covers(cause.smallest)), None)
@@ -36,7 +36,14 @@ def causes_of(
     return causes
 
 
-def _explains(known: Cause, new: Cause) -> bool:
-    """A failure has a known cause if it has what that needs, and passes without."""
+def _explains(known: Cause, new: Cause, has_time: bool) -> bool:
+    """A failure has a known cause if it has what that needs, and passes without.
+
+    An exception has it by its message.
+    """
+    if new.smallest.result.status == "error":
+        return True
+    if not has_time:
+        return known.draft.subject.kind == new.draft.subject.kind
     without = {name: value for name, value in new.draft.values.items() if name not in known.needs}
     return known.covers(new.smallest) and not new.keep(without)

@@ -38,12 +38,12 @@ class Lane:
 
     subject: Subject
     seed: tuple[int, int]
+    _fitting: Fitting
     numbers: Iterator[int] = field(default_factory=count)
     due: int = 0
     is_closed: bool = False
     """The backend takes none of its cases, or they cannot be judged, or it keeps failing."""
     redrawn: Counter[str] = field(default_factory=Counter)
-    _fitting: Fitting = field(default_factory=Fitting)
     _failures: Counter[str] = field(default_factory=Counter)
     _rebuffs: int = 0
 

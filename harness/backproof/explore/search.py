@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from backproof.diagnosis.findings import SECONDS
 from backproof.explore.causes import Cause
 from backproof.explore.findings import finding_of, save
+from backproof.explore.fitting import Fitting
 from backproof.explore.grouping import by_symptom, causes_of
 from backproof.explore.judging import Verdict
 from backproof.explore.lanes import Lane, Trier
@@ -62,7 +63,8 @@ class Exploration:
         subjects = subjects_of(self.search)
         copies = range(math.ceil(LANES / len(subjects)))
         index, shards = self.settings.shard or (1, 1)
-        lanes = [Lane(subject, (self.search.seed, n)) for n in copies for subject in subjects]
+        seed, named = self.search.seed, bool(self.search.ops)
+        lanes = [Lane(one, (seed, n), Fitting(insists=named)) for n in copies for one in subjects]
         for place, lane in enumerate(lanes):
             first = (index - 1 - place) % shards
             draws = len(range(place, self.search.cases, len(lanes)))

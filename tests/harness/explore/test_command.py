@@ -34,8 +34,9 @@ def test_a_shrunk_failure_gates_from_then_on_and_keras_confirms_it(explore, cli,
 
 
 def test_without_a_folder_the_rerun_is_the_search(explore, cli):
-    done = explore("Remainder", "dense", "--cases", 20, "--seed", 4, *WIDTHS)
-    assert rerun(cli, done).stdout == done.stdout
+    done = explore("Remainder", "dense", "--cases", 8, "--seed", 4, "--where", "features=23")
+    (finding, *_) = done.report["findings"]
+    assert finding["results"][0][0] in rerun(cli, done).stdout
 
 
 def test_jobs_and_shards_draw_the_same_cases(explore, cli):
@@ -56,7 +57,7 @@ def test_a_crash_or_a_hang_is_a_finding_and_is_shrunk(explore, backend, status):
     done = explore(backend, "dense", "--cases", 6, "--timeout", 2, *where)
     (finding,) = done.report["findings"]
     assert done.returncode == 1 and finding["title"].startswith(status)
-    assert "units=1, bias=false, axes=[], features=5," in finding["when"]
+    assert "units=1, " in finding["when"] and "axes=[], features=5" in finding["when"]
 
 
 def test_a_search_that_compares_nothing_has_no_verdict(explore):

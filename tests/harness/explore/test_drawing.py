@@ -115,6 +115,7 @@ def test_a_limit_that_cannot_hold_names_its_cause(where, cause):
             {"ignore_index": 0, "axes": (1,), "classes": 2, "data": "zeros"},
             Unfit.UNDEFINED,
         ),
+        ("resize", {"size": (61,), "axes": (2,), "batch": 1, "channels": 1}, Unfit.UNDEFINED),
         ("unary", {"function": "abs", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),
         ("activation", {"function": "leaky_relu", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),
     ],

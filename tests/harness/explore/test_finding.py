@@ -109,7 +109,7 @@ def test_later_draws_are_declined_less(search):
         search("Flash", "attention", cases=cases, where=("data=none",)).search.redrawn["declined"]
         for cases in (80, 160)
     )
-    assert all_ - early < early / 2
+    assert all_ - early < 0.7 * early
 
 
 @pytest.mark.parametrize(

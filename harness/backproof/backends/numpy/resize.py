@@ -21,7 +21,10 @@ class Resize(NumpyLayer[resize.Resize]):
         """The inputs that each output reads, and their weights. Both are [tap, output]."""
         p = self.positions(n, m)
         if self.op.mode == "nearest":
-            nearest = np.floor(p if self.op.coordinates == "asymmetric" else p + 0.5)
+            edge = p if self.op.coordinates == "asymmetric" else p + 0.5
+            nearest = np.floor(edge)
+            # Kernels multiply by a rounded scale, which can carry a position over a pixel's edge.
+            self.fp.unspecified(np.floor(np.float32(edge * m / n) * np.float32(n / m)) == nearest)
             return nearest[None].astype(int), np.ones((1, m))
         # Kernels hold a position in float32 at least, so the fraction of a far one has few bits.
         p = self.fp.load(p)
