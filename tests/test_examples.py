@@ -138,6 +138,12 @@ def test_the_c_runner_refuses_a_truncated_request(cli, runner, tmp_path):
         assert not (tmp_path / "response").exists()
 
 
+def test_a_search_fits_its_draws_to_the_c_runner(cli, runner):
+    done = cli("explore", backend(runner), "lstm", "--cases", 8)
+    assert done.returncode == 0
+    assert "conforms: 8 pass" in done.stdout
+
+
 def test_a_bug_in_the_c_backward_pass_is_named(cli, check, tmp_path):
     folder = copy("c", tmp_path)
     plant(folder / "runner.c", 'bp_floats(bp, upstream(bp, m, step, "c_n"),', "bp_floats(bp, NULL,")

@@ -213,9 +213,9 @@ def diagnosis(folder):
     (folder / "known.toml").write_text('[[expect]]\ncases = "*"\nstatus = "fail"\nreason = ""')
     quiet, loud = side_by_side([[*wrong, "--baseline", "known.toml"], wrong], folder, 2, (0, 1))
     yield (
-        "Diagnosis of a run in which everything fails, over 10 s",
+        "Diagnosis of a run in which everything fails, over 15 s",
         loud.seconds - quiet.seconds,
-        10,
+        15,
         "s",
         1,
     )

@@ -22,7 +22,7 @@ PLAIN = {
 }
 """What the methods of `Arithmetic` compute from their arguments."""
 CASTS = ("asarray", "ascontiguousarray", "float", "load")
-OWNERS = re.compile(r"(?<![\w.])(?:(?:self|op|rule|fp|np|math|hook)\.)+|, fp\b")
+OWNERS = re.compile(r"(?<![\w.])(?:(?:self|op|rule|fp|np|math|hook)\.)+|, fp\b(?!\.)")
 WIDTH = 70
 
 

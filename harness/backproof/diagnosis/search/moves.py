@@ -107,12 +107,12 @@ def last_block(x: Array, axis: int, count: int) -> Array:
 
 
 def interleaved(x: Array, axis: int, count: int) -> Array:
-    """read as {count} interleaved groups along {axis}, not consecutive ones"""
+    """read in interleaved groups ({count} of them) along {axis}, not consecutive ones"""
     return x.take(np.arange(x.shape[axis]).reshape(-1, count).T.ravel(), axis)
 
 
 def consecutive(x: Array, axis: int, count: int) -> Array:
-    """read as {count} consecutive groups along {axis}, not interleaved ones"""
+    """read in consecutive groups ({count} of them) along {axis}, not interleaved ones"""
     return interleaved(x, axis, x.shape[axis] // count)
 
 
