@@ -139,9 +139,10 @@ def test_the_c_runner_refuses_a_truncated_request(cli, runner, tmp_path):
 
 
 def test_a_search_fits_its_draws_to_the_c_runner(cli, runner):
-    done = cli("explore", backend(runner), "lstm", "--cases", 8)
+    """It has one op and one optimizer, which get the draws of all the others."""
+    done = cli("explore", backend(runner), "--cases", 52)
     assert done.returncode == 0
-    assert "conforms: 8 pass" in done.stdout
+    assert "conforms: 52 pass" in done.stdout
 
 
 def test_a_bug_in_the_c_backward_pass_is_named(cli, check, tmp_path):

@@ -60,17 +60,23 @@ class Fitting:
 
     def repaired(self, draft: Draft, declined: Replay, ask: Ask, dice: Dice) -> Answer:
         """A draft like this one that the backend takes, or failing that the last it declined."""
+        if not self._anchors:
+            plain, answer = self._first(draw(draft.subject, dice, plain=True), ask, dice)
+            if _declined(answer):
+                return plain, answer
+            self.accepted(plain)
+        draft, answer = self._follow_reasons(draft, declined, ask, dice, {})
+        return self._approach(draft, answer, ask, dice) if _declined(answer) else (draft, answer)
+
+    def _first(self, plain: Draft, ask: Ask, dice: Dice) -> Answer:
+        """Any draft that the backend takes, starting from one with nothing but sizes."""
         held: Values = {}
-        draft, answer = self._follow_reasons(draft, declined, ask, dice, held)
-        if _declined(answer) and not self._anchors:
-            guesses = _guesses(draft, answer.message, held, dice)
-            for guess in islice(guesses, None if self._insists else 1):
-                if not _declined(ask(guess)):
-                    self.accepted(guess)
-                    break
-        if _declined(answer) and self._anchors:
-            return self._approach(draft, answer, ask, dice)
-        return draft, answer
+        plain, answer = self._follow_reasons(plain, ask(plain), ask, dice, held)
+        if _declined(answer) and self._insists:
+            for guess in _guesses(plain, answer.message, held, dice):
+                if not _declined(reply := ask(guess)):
+                    return guess, reply
+        return plain, answer
 
     def _odd(self, name: str, value: Any) -> bool:
         """Whether a value is unlike all that were taken: out of their range, or off their grid."""
@@ -185,9 +191,9 @@ def _changed(
 
 def _guesses(draft: Draft, reason: str, held: Values, dice: Dice) -> Iterator[Draft]:
     """Plain drafts with round sizes, for a backend whose reasons lead nowhere."""
-    for number in range(MOST_GUESSES):
+    for _ in range(MOST_GUESSES):
         size, guess = dice.among((*ROUND, *_numbers(reason))), {}
-        for name, choice in draft.offered.items() if number else ():
+        for name, choice in draft.offered.items():
             if choice.is_size and type(draft.picked[name]) is int:
                 guess[name] = size if dice.chance(0.75) else 1
             elif choice.default is False and "." not in name and dice.chance(0.15):

@@ -72,6 +72,7 @@ class Lane:
             self._fitting.accepted(draft)
         self.is_closed |= self._rebuffs >= MOST_REBUFFS
         verdict = (judge if judge.draft is draft else trier.judge(draft)).verdict(answer)
+        self.due += not self._fitting.knows_any  # This draw goes to another op in the end.
         self._failures[verdict.result.status] += verdict.result.blocks
         self.is_closed |= self._failures.total() >= MOST_FAILURES
         self.is_closed |= self._failures["timeout"] >= MOST_HANGS
