@@ -128,8 +128,10 @@ backproof.torch.check(RMSNorm.apply, reference=plain, inputs=inputs, dtypes="bfl
 
 
 @pytest.mark.slow
-def test_the_example_of_a_jax_function_passes():
-    (code,) = [text for kind, text in blocks(ROOT / "docs/functions.md") if kind == "python"]
+@pytest.mark.parametrize(
+    "code", [text for kind, text in blocks(ROOT / "docs/functions.md") if kind == "python"]
+)
+def test_an_example_of_a_function_passes(code):
     *setup, call = code.splitlines()
     exec("\n".join([*setup, f"report = {call}"]), names := {})
     assert names["report"].verdict == "conforms"

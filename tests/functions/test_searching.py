@@ -40,6 +40,18 @@ def test_a_dropped_tail_is_shrunk_and_its_boundary_told():
     assert "It passes at width=16, and fails at 17, 18" in str(raised.value)
 
 
+def test_a_kernel_that_is_wrong_only_when_it_first_meets_a_shape_fails():
+    seen = set()
+
+    def kernel(x, w):
+        factor = 1 if x.shape in seen else 2
+        seen.add(x.shape)
+        return x * w * factor
+
+    with pytest.raises(AssertionError, match="only at times"):
+        backproof.torch.check(kernel, reference=scaled, inputs=INPUTS, cases=2)
+
+
 def test_jax_searches_too():
     def kernel(x, w):
         return x * (jax.lax.stop_gradient(w) if len(x) > 2 else w)

@@ -117,8 +117,8 @@ def within_budget(draft: Draft, dice: Dice, held: Collection[str]) -> Draft:
                 draft = Draft(draft.subject, Picker(values, draft.subject.limits, None), draft.seed)
                 break
     limits = draft.subject.limits
-    if draft.outline.elements > (MOST if held or limits.by_name else 4 * BUDGET):
-        raise InvalidCase(f"it has over {MOST:,} elements")
+    if draft.outline.elements > (most := MOST if held or limits.by_name else 4 * BUDGET):
+        raise InvalidCase(f"it has over {most:,} elements")
     return draft
 
 

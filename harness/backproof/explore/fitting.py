@@ -61,7 +61,10 @@ class Fitting:
     def repaired(self, draft: Draft, declined: Replay, ask: Ask, dice: Dice) -> Answer:
         """A draft like this one that the backend takes, or failing that the last it declined."""
         if not self._anchors:
-            plain, answer = self._first(draw(draft.subject, dice, plain=True), ask, dice)
+            plain = draft
+            with suppress(NothingValid):  # A pinned option may need another.
+                plain = draw(draft.subject, dice, plain=True, attempts=20)
+            plain, answer = self._first(plain, ask, dice)
             if _declined(answer):
                 return plain, answer
             self.accepted(plain)

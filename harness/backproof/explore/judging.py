@@ -34,7 +34,7 @@ from backproof.results.case import Result
 from backproof.system.errors import Refused
 from backproof.system.text import without_numbers
 from backproof.tensors.arrays import Array, is_integer
-from backproof.tensors.dtypes import HALF
+from backproof.tensors.dtypes import HALF, SMALLEST_NORMAL
 from backproof.tensors.names import unmastered
 
 MARGIN = 2
@@ -150,7 +150,7 @@ class Judge:
         if result.divergence:
             self._runs.offset = FRESH
             again = judge(self._golden(), done, self.dtype, self.scope)
-            if again.worst is not None and again.worst < MARGIN:
+            if again.worst is not None and again.worst < _margin(result, golden):
                 raise Unfit(Unfit.UNCONFIRMED)
             if self.dtype == "float64" and is_chaotic(golden):
                 raise Unfit(Unfit.UNSTABLE)
@@ -171,6 +171,13 @@ class Judge:
             if self._runs.count > _Runs.count:  # Only these raise an element above its tensor.
                 _require_sharp(golden, dtype)
         return golden
+
+
+def _margin(failure: Result, golden: Golden) -> float:
+    """Among subnormal numbers, the order of a kernel's steps decides how many digits are left."""
+    assert failure.divergence
+    largest = abs(golden.expected[failure.divergence.step][failure.divergence.tensor]).max()
+    return MARGIN * (4 if 0 < largest < SMALLEST_NORMAL[failure.dtype] else 1)
 
 
 def _require_sharp(golden: Golden, dtype: str) -> None:

@@ -144,6 +144,8 @@ class _Inputs(Mapping[str, Shape]):
         """The choice lists the axes of size 1, counted from the end."""
         ones = Choice((), lambda dice: tuple(n for n in range(-len(shape), 0) if dice.chance(0.5)))
         chosen = self.picker.pick(f"{self.prefix}{port}.broadcast", ones, 0.35)
+        if not isinstance(chosen, tuple):
+            raise InvalidCase(f"{port}.broadcast is {chosen}, and not a list of axes such as [-1]")
         shape = tuple(1 if n - len(shape) in chosen else size for n, size in enumerate(shape))
         squeezable = shape[:1] == (1,) and "..." in self.op.axes(port)
         squeezed = squeezable and self.picker.flag(f"{self.prefix}{port}.squeezed", 0.4)

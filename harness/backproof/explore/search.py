@@ -26,6 +26,7 @@ from backproof.runner.pool import share
 from backproof.runner.session import Session
 from backproof.runner.shards import take_shard
 from backproof.store.suite import Suite
+from backproof.system.errors import Refused
 
 LANES = 4
 """Even one op gets so many, so that workers can share it."""
@@ -134,7 +135,10 @@ class Exploration:
         results = {result.key: result for result in self.results}
         for cause in sorted(causes, key=lambda cause: (-len(cause.others), cause.smallest.size)):
             if self.out:
-                save(cause, self.out)
+                try:
+                    save(cause, self.out)
+                except Refused as refusal:
+                    self._notes.append(str(refusal))
             finding, failures = finding_of(cause, sessions[0], seconds / len(causes))
             del results[cause.trail[0].result.key]
             results |= {result.key: result for result in failures}

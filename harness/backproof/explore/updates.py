@@ -58,9 +58,10 @@ def draw_update(picker: Picker, kind: str, half: bool) -> Outline:
     initial = with_masters(picker, weights, half)
     if rule.slots() and picker.flag("resumed", 0.15):
         for name, weight in weights.items():
-            # In this range, no slot's square exceeds another slot.
-            slots = rule.slot_shapes(weight.shape).items()
-            initial |= {state_name(name, k): Given(v, "bounded", 0.25, 0.5) for k, v in slots}
+            for slot, shape in rule.slot_shapes(weight.shape).items():
+                # No slot's square may exceed another slot, and factors must have equal means.
+                high = 0.5 if shape == weight.shape else 0.25
+                initial[state_name(name, slot)] = Given(shape, "bounded", 0.25, high)
     spec = Spec(id="", optimizer=Optimizer(kind, asdict(rule)), steps=tuple(specs))
     return Outline(spec, initial, steps, sum(math.prod(w.shape) for w in weights.values()))
 

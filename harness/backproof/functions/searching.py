@@ -12,6 +12,7 @@ import msgspec
 
 from backproof.explore.choices import Values, listed
 from backproof.explore.dice import Dice
+from backproof.explore.judging import GROSS
 from backproof.explore.limits import OneOf, Span
 from backproof.explore.shrinking import boundaries, shrink
 from backproof.functions.checking import FunctionCheck
@@ -25,7 +26,7 @@ from backproof.system.errors import BackproofError, Refused
 
 CASES, REDRAWS = 40, 20
 BUDGET = 50_000
-"""Elements of the inputs, unless the sizes allow no fewer."""
+"""Elements of the inputs, unless the user lists larger sizes."""
 
 
 def check_or_search(
@@ -94,7 +95,7 @@ class _Search:
                 trials = _quietly(check)
                 judged = {trial.result.dtype for trial in trials}
                 if any(trial.result.blocks for trial in trials):
-                    if self._recurs(check):
+                    if any(map(_is_gross, trials)) or self._recurs(check):
                         return sizes, trials
                 elif judged and (number or len(judged) == len(chosen_dtypes(check.dtypes))):
                     return sizes, trials
@@ -105,7 +106,7 @@ class _Search:
         sizes = {name: limit.draw(dice, Dice.size) for name, limit in self.limits.items()}
         for name in dice.shuffled(list(sizes)):
             shapes = (v for v in self._at(sizes).inputs.values() if isinstance(v, tuple))
-            if sum(map(math.prod, shapes)) > BUDGET:
+            if sum(map(math.prod, shapes)) > BUDGET and isinstance(self.limits[name], Span):
                 sizes[name] = min(self.limits[name].draw(dice, Dice.small) for _ in range(3))
         return sizes
 
@@ -149,6 +150,11 @@ class _Search:
         raise AssertionError(
             f"At {listed(smallest)}, it fails only at times: {failure.result.message}"
         )
+
+
+def _is_gross(trial: Trial) -> bool:
+    """That is no accident of rounding, even if it does not recur, as when a first call tunes."""
+    return trial.result.blocks and (trial.result.worst or math.inf) > GROSS
 
 
 def _quietly(check: FunctionCheck) -> list[Trial]:

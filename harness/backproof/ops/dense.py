@@ -18,10 +18,10 @@ class Dense(Op, frozen=True, kw_only=True):
     bias: Annotated[bool, doc("Whether there is a bias.")] = True
     activation: Annotated[Activation, doc("Applied last.")] = "linear"
 
-    frequency: ClassVar[int] = 10
     inputs: ClassVar = {"x": Tensor(("...", "features"))}
     weights: ClassVar = {"kernel": Tensor(("features", "units")), "bias": Tensor(("units",))}
     multiplies: ClassVar = True
+    frequency: ClassVar[int] = 10
     may_be_empty: ClassVar[tuple[str, ...]] = ("...", "features")
     outputs: ClassVar = {"y": Tensor(("...", "units"))}
 

@@ -86,7 +86,8 @@ def _search_notes(search: Search, kept: int) -> Iterator[str]:
     if counts := [f"{count} {reason}" for reason, count in search.redrawn.items()]:
         yield f"drawn again: {', '.join(counts)}"
     if search.cut_short:
-        yield f"{kept} of {search.cases} draws, since {search.cut_short}"
+        short = f"{kept} of {search.cases} draws, since " if kept < search.cases else ""
+        yield short + search.cut_short
 
 
 def left_out_note(count: int, edition: int, gated: bool, backend: str) -> str:

@@ -91,6 +91,7 @@ def test_a_list_can_be_pinned(text):
         (["batch=0"], "batch is 0"),
         (["batch=many"], "batch is many"),
         (["causal=maybe"], "causal"),
+        (["bias=true", "bias.broadcast=-1"], "not a list of axes"),
         (["layout=diagonal"], "not one of null, transposed"),
         (["heads=3", "kv_heads=2"], "kv_heads must divide heads"),
         (["batch=1", "batch=2"], "outside the limits"),

@@ -85,6 +85,15 @@ def test_cancellation_in_a_right_optimizer_is_no_failure(backend, kind, values):
     assert Judge(draft).verdict(done).result.status == "pass"
 
 
+def test_a_slight_error_among_subnormal_numbers_is_not_confirmed():
+    values = {"axes": (9,), "data": "small", "magnitude": 8, "data_of": "add/upstream/y"}
+    draft = draw(Subject("add", "float16", Limits()), Dice(), values, plain=True)
+    done = replay(NumpyBackend(), draft.case, "float16")
+    done.steps[0]["add/dx/x"][0] += 20 * 2.0**-24
+    with pytest.raises(Unfit, match=Unfit.UNCONFIRMED):
+        Judge(draft).verdict(done)
+
+
 def test_a_case_is_chaotic_if_its_scales_understate_how_it_magnifies_errors():
     values = {"units": 3, "batch": 2, "time": 5, "features": 2}
     draft = draw(Subject("rnn", "float64", Limits()), Dice(), values, plain=True)
@@ -102,6 +111,11 @@ def test_draws_are_fitted_to_a_kernel_with_limits_and_stay_hard(search, reasons)
     needs, *_, shrunk = report.findings[0].when.splitlines()
     assert "causal" not in needs
     assert "causal=true, head_features=64" in shrunk
+
+
+def test_a_pinned_option_that_needs_another_survives_a_refusal(search):
+    report = search("Declining", "sgd", cases=4, where=("nesterov=true",))
+    assert {result.status for result in report.results} == {"unsupported"}
 
 
 def test_later_draws_are_declined_less(search):
