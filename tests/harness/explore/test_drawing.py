@@ -117,6 +117,7 @@ def test_a_limit_that_cannot_hold_names_its_cause(where, cause):
             Unfit.UNDEFINED,
         ),
         ("resize", {"size": (61,), "axes": (2,), "batch": 1, "channels": 1}, Unfit.UNDEFINED),
+        ("attention", {"bias": True, "data": "masked"}, Unfit.UNDEFINED),
         ("unary", {"function": "abs", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),
         ("activation", {"function": "leaky_relu", "axes": (9,), "data": "zeros"}, Unfit.UNDEFINED),
     ],
