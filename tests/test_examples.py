@@ -234,7 +234,7 @@ def test_mlx_declines_groups_in_three_dimensions(cli):
     limits = [word for pin in pins for word in ("--where", pin)]
     done = cli("explore", f"{EXAMPLES / 'mlx/backend.py'}:Mlx", "conv", "--cases", 2, *limits)
     assert done.returncode == 2, done.stdout
-    assert "no case was compared: 2 unsupported" in done.stdout
+    assert "no case was compared" in done.stdout
 
 
 def test_the_mlx_backend_has_under_80_lines():

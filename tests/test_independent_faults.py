@@ -98,7 +98,10 @@ EXPLAINED = {
     "lengths-off-by-one": "the input `lengths` is one too large",
     "nadam-product-not-advanced": "`product_next` is computed as `product`",
     "gates-read-as-fico": "`z_i` and `z_f` are swapped",
-    "kernel-gradient-flipped": "the gradient of `kernel` is reversed along each spatial",
+    "kernel-gradient-flipped": (  # Both say the same.
+        "the gradient of `kernel` is reversed along each spatial",
+        "`dkernel` is computed as `flip_taps(dkernel)`",
+    ),
     "scores-divided-by-head-size": "`sqrt(features)` is computed as `features`",
     "guard-ten-times-too-large": "`guard` is computed as `1e-05`",
 }

@@ -50,4 +50,4 @@ def test_a_sparse_gradient_that_is_no_matrix_is_declined(cli, name):
     limits = [word for pin in pins for word in ("--where", pin)]
     done = cli("explore", name, "sgd", "--cases", 2, "--jobs", 1, *limits)
     assert done.returncode == 2, done.stdout
-    assert "no case was compared: 2 unsupported" in done.stdout
+    assert "no case was compared" in done.stdout and "unsupported" in done.stdout

@@ -48,7 +48,7 @@ def explore(
     seconds: float | None,
     dtypes: tuple[str, ...],
     options: dict[str, str],
-    shard: tuple[int, int] | None,
+    shard: str | None,
     jobs: int,
     timeout: float | None,
     in_process: bool,
@@ -72,7 +72,7 @@ def explore(
     settings = Settings(
         backend=backend,
         options=options,
-        shard=shard,
+        shard=shared.shard_of(shard),
         jobs=jobs,
         timeout=timeout,
         in_process=in_process,

@@ -39,7 +39,8 @@ def _pairs(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -
     return dict(text.split("=", 1) for text in texts)
 
 
-def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+def shard_of(text: str | None) -> tuple[int, int] | None:
+    """No callback, so that a command has removed its earlier reports by the time this refuses."""
     found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text or "")
     if text is not None and not (found and 1 <= int(found[1]) <= int(found[2])):
         raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N", param_hint="--shard")
@@ -59,9 +60,7 @@ def workers(command: F) -> F:
         click.option(
             "--jobs", type=click.IntRange(min=1), default=1, help="Workers.  [default: 1]"
         ),
-        click.option(
-            "--shard", metavar="I/N", callback=_shard, help="Run the I-th of N parts, from 1."
-        ),
+        click.option("--shard", metavar="I/N", help="Run the I-th of N parts, from 1."),
     ):
         command = option(command)
     return command
