@@ -78,7 +78,7 @@ class Attention(NumpyLayer[attention.Attention]):
         self.scale = self.scaling(self.q.shape[-1])
         s = np.where(self.visible(inputs), self.scores(inputs), -np.inf)
         if "bias" in inputs:  # It may hide every key that a query sees, which gives 0 / 0.
-            self.fp.unspecified(np.isfinite(s).any(-1) | ~self.visible(inputs).any(-1))
+            self.fp.unspecified(np.asarray(np.isfinite(s).any(-1) | ~self.visible(inputs).any(-1)))
         if "sinks" in inputs:
             sinks = np.broadcast_to(inputs["sinks"][:, None, None], (*s.shape[:-1], 1))
             self.p, self.p_sink = np.split(self.softmax(np.append(s, sinks, -1)), [-1], -1)
