@@ -37,8 +37,8 @@ SHRINKING, NAMING = 0.55, 0.4
 """The most that shrinking large cases and replaying the catalogue may take, as shares of that."""
 LEAST_NAMING = 2.0
 """Of a short time, the catalogue comes first for this many seconds."""
-EXPLAINING = 0.8
-"""The share by which the search for causes ends. The rest is for describing the findings."""
+EXPLAINING, RERUNNING = 0.75, 0.8
+"""The shares by which the search for causes and the reruns end. The rest is for describing."""
 RERUN_FINDINGS = 3
 SAMPLED = 6
 ROUNDING = 100
@@ -67,7 +67,7 @@ def diagnose(
         findings, reruns = [rounding] if rounding else [], 0
         for failures, cause in groups:
             finding = _finding(failures, cause, conditions, note)
-            if rerun and (len(findings) < RERUN_FINDINGS or budget.until(1)):
+            if rerun and (len(findings) < RERUN_FINDINGS or budget.until(RERUNNING)):
                 with budget.waiting():
                     if reruns < RERUN_FINDINGS:
                         who = attempt(check_own_gradients, failures[0], rerun)
