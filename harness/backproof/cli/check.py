@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +9,8 @@ import click
 
 from backproof.cli import options as shared
 from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
-from backproof.cli.running import cause_of, execute, require_workers
+from backproof.cli.running import execute, require_workers, showing_what_finished
 from backproof.cli.signals import hold_signals
-from backproof.system.errors import BackproofError
 from backproof.tensors.dtypes import DTYPES
 
 if TYPE_CHECKING:
@@ -136,7 +134,7 @@ def check(
         return report
 
     run = Run(suite, selection, settings)
-    try:
+    with showing_what_finished(run, show):
         report = execute("checking", len(run.ids), settings, run.execute)
         if baseline and update_baseline:
             from backproof.gate import update
@@ -149,9 +147,4 @@ def check(
             if was and was < edition:
                 others = "" if dtypes == DTYPES else " Update it in every dtype that you gate."
                 click.echo(f"Its edition was {was}, and is now {edition}.{others}")
-    except BaseException as error:
-        if run.results:
-            with suppress(BackproofError):  # the first trouble is the one to report
-                show(run.report(incomplete=cause_of(error)))
-        raise
     exit_with_verdict([show(report)])

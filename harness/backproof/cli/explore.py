@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +9,8 @@ import click
 
 from backproof.cli import options as shared
 from backproof.cli.outputs import exit_with_verdict, output_options, prepare, publish
-from backproof.cli.running import cause_of, execute, require_workers
+from backproof.cli.running import execute, require_workers, showing_what_finished
 from backproof.cli.signals import hold_signals
-from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
     from backproof.results.run import Report
@@ -90,11 +88,6 @@ def explore(
         publish([report], files, verbose=verbose)
         return report
 
-    try:
+    with showing_what_finished(run, show):
         report = execute("exploring", run.total, settings, run.execute)
-    except BaseException as error:
-        if run.results:
-            with suppress(BackproofError):  # the first trouble is the one to report
-                show(run.report(incomplete=cause_of(error)))
-        raise
     exit_with_verdict([show(report)])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable
-from contextlib import chdir, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,9 +14,10 @@ from backproof.cli.signals import fatal_signals, signal_number
 from backproof.system.errors import BackproofError
 
 if TYPE_CHECKING:
+    from backproof.explore.search import Exploration
     from backproof.results.case import Result
     from backproof.results.run import Report
-    from backproof.runner.check import Settings
+    from backproof.runner.check import Run, Settings
 
 
 def require_workers(in_process: bool, jobs: int, timeout: float | None) -> None:
@@ -46,7 +47,21 @@ def execute(
         return run(note)
 
 
-def cause_of(error: BaseException) -> str:
+@contextmanager
+def showing_what_finished(
+    run: Run | Exploration, show: Callable[[Report], object]
+) -> Iterator[None]:
+    """If the run ends early, show the results that it has, marked incomplete."""
+    try:
+        yield
+    except BaseException as error:
+        if run.results:
+            with suppress(BackproofError):  # the first trouble is the one to report
+                show(run.report(incomplete=_cause(error)))
+        raise
+
+
+def _cause(error: BaseException) -> str:
     from backproof.system.text import shortened
 
     if isinstance(error, KeyboardInterrupt):
